@@ -1,0 +1,1 @@
+//! The Ebbtide module for Redis and Valkey.

@@ -1,0 +1,64 @@
+//! The vocabulary of the event stream: its keys, its fields and the words they hold.
+
+use strum::{Display, EnumString, IntoStaticStr};
+
+/// Keys under this prefix belong to Ebbtide, and no pattern matches them.
+pub const RESERVED_PREFIX: &str = "ebb:";
+/// The event stream of a database. In a cluster it is a prefix, followed by `:{tag}`.
+pub const STREAM: &str = "ebb:events";
+
+/// The names of an event's fields.
+pub mod field {
+    pub const REASON: &str = "reason";
+    pub const KEY: &str = "key";
+    pub const TYPE: &str = "type";
+    pub const MEMBER: &str = "member";
+    pub const DEADLINE: &str = "deadline";
+    pub const VALUE: &str = "value";
+    pub const ENCODING: &str = "encoding";
+    pub const OMITTED: &str = "omitted";
+}
+
+/// Why an event was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Reason {
+    Expired,
+    /// Removed under memory pressure before its deadline.
+    Evicted,
+    /// A cache entry that was read since its last fill is about to turn stale.
+    Refresh,
+}
+
+/// The type of the key. Ebbtide's collections go by the names of the native ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum KeyType {
+    String,
+    List,
+    Hash,
+    Set,
+    Zset,
+    Stream,
+    Cache,
+    Other,
+}
+
+/// How a whole collection was written into `value`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Encoding {
+    Json,
+    /// Some element is not UTF-8, so every string in the JSON is base64.
+    JsonBase64,
+}
+
+/// Why an event has no value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Omitted {
+    /// Larger than `ebb.event-max-value`.
+    Size,
+    /// The type, or this server, gives no way to read it.
+    Unsupported,
+}

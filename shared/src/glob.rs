@@ -1,0 +1,207 @@
+//! Redis's glob patterns, with captures.
+//!
+//! The sidecar's rules must select the same keys as `ebb.events` and `SCAN MATCH`, on bytes, and
+//! every pattern is valid, as it is in Redis. Path-oriented glob crates agree with none of that.
+//! Matching never recurses: only the latest `*` is retried, so it takes at most
+//! pattern × name steps.
+
+use std::ops::{Range, RangeInclusive};
+
+use crate::event::RESERVED_PREFIX;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Token {
+    Byte(u8),
+    Star,
+    /// `[...]`. A `?` is the negation of no ranges.
+    Class {
+        negated: bool,
+        ranges: Vec<RangeInclusive<u8>>,
+    },
+}
+
+/// One pattern: `*`, `?`, `[a-c]`, `[^a]`, and `\` before a literal byte.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Glob {
+    /// The literal start, which settles most names with one comparison.
+    prefix: Vec<u8>,
+    rest: Vec<Token>,
+}
+
+impl Glob {
+    pub fn new(pattern: impl AsRef<[u8]>) -> Self {
+        let mut pattern = pattern.as_ref();
+        let (mut prefix, mut rest) = (Vec::new(), Vec::new());
+        while let Some(token) = next_token(&mut pattern) {
+            match token {
+                Token::Byte(byte) if rest.is_empty() => prefix.push(byte),
+                Token::Star if rest.last() == Some(&Token::Star) => {}
+                token => rest.push(token),
+            }
+        }
+        Self { prefix, rest }
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        name.strip_prefix(&*self.prefix)
+            .is_some_and(|tail| self.walk(tail, |_, _| {}))
+    }
+
+    /// What each wildcard matched, in order. An earlier `*` takes as little as it can.
+    pub fn captures<'a>(&self, name: &'a [u8]) -> Option<Vec<&'a [u8]>> {
+        let tail = name.strip_prefix(&*self.prefix)?;
+        let mut spans = vec![0..0; self.rest.len()];
+        self.walk(tail, |token, span| spans[token] = span).then(|| {
+            let wildcards = self.rest.iter().zip(spans);
+            wildcards
+                .filter(|(token, _)| !matches!(token, Token::Byte(_)))
+                .map(|(_, span)| &tail[span])
+                .collect()
+        })
+    }
+
+    /// How many captures a match yields.
+    pub fn wildcards(&self) -> usize {
+        let is_wildcard = |token: &&Token| !matches!(token, Token::Byte(_));
+        self.rest.iter().filter(is_wildcard).count()
+    }
+
+    /// Reports the span that each token takes. After a retry, a token is reported again.
+    fn walk(&self, name: &[u8], mut took: impl FnMut(usize, Range<usize>)) -> bool {
+        let (mut token, mut at) = (0, 0);
+        let mut last_star: Option<(usize, Range<usize>)> = None;
+        loop {
+            let accepted = match (self.rest.get(token), name.get(at)) {
+                (None, None) => return true,
+                (Some(Token::Star), _) if token + 1 == self.rest.len() => {
+                    took(token, at..name.len());
+                    return true;
+                }
+                (Some(Token::Star), _) => {
+                    last_star = Some((token, at..at));
+                    took(token, at..at);
+                    token += 1;
+                    continue;
+                }
+                (Some(Token::Byte(wanted)), Some(byte)) => wanted == byte,
+                (Some(Token::Class { negated, ranges }), Some(byte)) => {
+                    ranges.iter().any(|range| range.contains(byte)) != *negated
+                }
+                _ => false,
+            };
+            if accepted {
+                took(token, at..at + 1);
+                (token, at) = (token + 1, at + 1);
+                continue;
+            }
+            match &mut last_star {
+                Some((star, span)) if span.end < name.len() => {
+                    span.end += 1;
+                    took(*star, span.clone());
+                    (token, at) = (*star + 1, span.end);
+                }
+                _ => return false,
+            }
+        }
+    }
+}
+
+fn next_token(pattern: &mut &[u8]) -> Option<Token> {
+    let (token, rest) = match *pattern {
+        [] => return None,
+        [b'*', rest @ ..] => (Token::Star, rest),
+        [b'?', rest @ ..] => (class(true, b"").0, rest),
+        [b'[', b'^', rest @ ..] => class(true, rest),
+        [b'[', rest @ ..] => class(false, rest),
+        [b'\\', byte, rest @ ..] | [byte, rest @ ..] => (Token::Byte(*byte), rest),
+    };
+    *pattern = rest;
+    Some(token)
+}
+
+/// Reads up to the closing bracket or, as Redis does, to the end of the pattern.
+fn class(negated: bool, mut pattern: &[u8]) -> (Token, &[u8]) {
+    let mut ranges = Vec::new();
+    loop {
+        let (from, to, rest) = match pattern {
+            [] => return (Token::Class { negated, ranges }, pattern),
+            [b'\\', byte, rest @ ..] => (byte, byte, rest),
+            [b']', rest @ ..] => return (Token::Class { negated, ranges }, rest),
+            [from, b'-', to, rest @ ..] => (from.min(to), from.max(to), rest),
+            [byte, rest @ ..] => (byte, byte, rest),
+        };
+        ranges.push(*from..=*to);
+        pattern = rest;
+    }
+}
+
+/// The value of `ebb.watch` or `ebb.events`: patterns separated by white space.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Patterns(Vec<Glob>);
+
+impl Patterns {
+    pub fn parse(setting: impl AsRef<[u8]>) -> Self {
+        let words = setting.as_ref().split(u8::is_ascii_whitespace);
+        Self(words.filter(|w| !w.is_empty()).map(Glob::new).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Ebbtide's own keys never match, so that events cannot feed on themselves.
+    pub fn matches(&self, key: &[u8]) -> bool {
+        self.0.iter().any(|glob| glob.matches(key)) && !key.starts_with(RESERVED_PREFIX.as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wildcards_classes_and_escapes_match_as_in_redis() {
+        let cases = [
+            ("order:*", "order:", true),
+            ("order:*", "orders", false),
+            ("h?llo", "hello", true),
+            ("h?llo", "hllo", false),
+            ("h[ae]llo", "hallo", true),
+            ("h[^e]llo", "hello", false),
+            ("h[c-a]llo", "hbllo", true),
+            ("a\\*", "a*", true),
+            ("a\\*", "ab", false),
+            ("a\\", "a\\", true),
+            ("a[bc", "ac", true),
+            ("a[]", "a]", false),
+            ("*a*b", "xaxbxb", true),
+            ("*a*b", "xaxbx", false),
+        ];
+        for (pattern, name, expected) in cases {
+            let matched = Glob::new(pattern).matches(name.as_bytes());
+            assert_eq!(matched, expected, "{pattern} on {name}");
+        }
+    }
+
+    #[test]
+    fn each_wildcard_captures_and_earlier_stars_take_least() {
+        let glob = Glob::new("u:*:c?:*");
+        let expected: [&[u8]; 3] = [b"a:b", b"1", b"x:c2:y"];
+        assert_eq!(glob.captures(b"u:a:b:c1:x:c2:y").unwrap(), expected);
+        assert_eq!(glob.wildcards(), 3);
+        assert_eq!(glob.captures(b"u:a"), None);
+    }
+
+    #[test]
+    fn many_stars_do_not_backtrack_exponentially() {
+        assert!(!Glob::new("*a".repeat(200) + "b").matches(&[b'a'; 2000]));
+    }
+
+    #[test]
+    fn patterns_never_match_reserved_keys() {
+        let patterns = Patterns::parse("  a:*\t* ");
+        assert!(patterns.matches(b"b"));
+        assert!(!patterns.matches(b"ebb:events"));
+        assert!(Patterns::parse(" ").is_empty());
+    }
+}
