@@ -1,0 +1,129 @@
+# shellcheck shell=bash
+# Shared by the scripts: each `ensure_` function installs what is missing and says so, or says what
+# to install and fails. Messages go to standard error. It runs on macOS's bash 3.2 too.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/ebbtide
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+# Shows a command's output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1 </dev/null) || {
+    printf '%s\n' "$output" >&2
+    return 1
+  }
+}
+
+apt_get() {
+  local as_root=(env)
+  [ "$(id -u)" = 0 ] || as_root=(sudo env)
+  quietly "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get "$@"
+}
+
+# install_package WHAT 'DEBIAN PACKAGES' 'HOMEBREW FORMULAE'
+install_package() {
+  local what=$1 debian formulae
+  read -ra debian <<<"$2"
+  read -ra formulae <<<"$3"
+  if have apt-get; then
+    say "Installing $what: apt-get install $2"
+    { apt_get update && apt_get install -y --no-install-recommends "${debian[@]}"; } ||
+      die "could not install $what. As root, run: apt-get install $2"
+  elif have brew; then
+    say "Installing $what: brew install $3"
+    quietly brew install "${formulae[@]}" || die "could not install $what. Run: brew install $3"
+  else
+    die "please install $what (Debian calls it \"$2\"), and run this again"
+  fi
+}
+
+# ensure_program COMMAND [DEBIAN_PACKAGE [HOMEBREW_FORMULA]]
+ensure_program() {
+  have "$1" || install_package "$1" "${2:-$1}" "${3:-${2:-$1}}"
+}
+
+have_libclang() {
+  local pattern
+  for pattern in "${LIBCLANG_PATH:-/nowhere}"/libclang* /usr/lib/llvm-*/lib/libclang*.so* /usr/lib*/libclang.so*; do
+    [ -e "$pattern" ] && return
+  done
+  return 1
+}
+
+# Rust, a C compiler, and the libclang that generates the module API's bindings.
+ensure_build_tools() {
+  have cargo || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+  have cargo || die "Rust is missing: install it from https://rustup.rs, and run this again"
+  if [ "$(uname)" = Darwin ]; then
+    xcode-select -p >/dev/null 2>&1 || die "a C compiler and libclang are missing. Run: xcode-select --install"
+  else
+    have cc || install_package "a C compiler" "gcc libc6-dev" gcc
+    have_libclang || install_package libclang libclang-dev llvm
+  fi
+}
+
+# The system's redis-server and redis-cli. Debian's redis-server package would also start a service,
+# and adds nothing but a link to a program in redis-tools, so the link is made here instead.
+ensure_redis() {
+  PATH=$PATH:$CACHE/bin
+  if ! have redis-server; then
+    ensure_program redis-check-rdb redis-tools redis
+    if ! have redis-server; then
+      mkdir -p "$CACHE/bin"
+      ln -sf "$(command -v redis-check-rdb)" "$CACHE/bin/redis-server"
+    fi
+  fi
+  case $(redis-server --version) in
+    *" v="[1-6].*) die "Ebbtide needs Redis 7.0 or later, and this is $(redis-server --version)" ;;
+  esac
+}
+
+# Prints the path of a server from conda-forge, such as redis-8.8 or valkey-9.1.
+# Returns 1 if it cannot be had, so that the caller may go on without it.
+ensure_server() {
+  local product=${1%%-*} version=${1#*-} prefix=$CACHE/servers/$1
+  local program=$prefix/bin/$product-server
+  if [ ! -x "$program" ]; then
+    if ! have micromamba && have brew; then
+      install_package micromamba micromamba micromamba
+    fi
+    if ! have micromamba; then
+      say "$1 comes from conda-forge, which needs micromamba: https://mamba.readthedocs.io"
+      return 1
+    fi
+    say "Installing $1 from conda-forge into $prefix"
+    quietly micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge \
+      "$product-server=$version" || return 1
+  fi
+  echo "$program"
+}
+
+# ensure_python NAME REQUIREMENTS_FILE: puts a virtual environment with those packages first on PATH.
+ensure_python() {
+  local venv=$CACHE/python/$1
+  if ! cmp -s "$2" "$venv/requirements.txt" || ! "$venv/bin/python3" -c '' 2>/dev/null; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_package Python python3-venv python
+    say "Installing the Python packages of ${2#"$ROOT"/} into $venv"
+    { quietly python3 -m venv --clear "$venv" && quietly "$venv/bin/pip" install --requirement "$2"; } ||
+      die "could not install the Python packages of $2"
+    cp "$2" "$venv/requirements.txt"
+  fi
+  PATH=$venv/bin:$PATH
+}
+
+# Prints Cargo's target directory.
+target_dir() {
+  cargo metadata --manifest-path "$ROOT/Cargo.toml" --format-version 1 --no-deps |
+    sed 's/.*"target_directory":"\([^"]*\)".*/\1/'
+}
+
+docker_answers() { have docker && docker info >/dev/null 2>&1; }
