@@ -1,0 +1,32 @@
+//! The command line.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::{run, tools};
+
+/// Acts on Redis expiry events, and shows what expiry is doing.
+#[derive(Debug, Parser)]
+#[command(name = "ebbtide", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Deliver events to the rules of a config file, until SIGTERM or Ctrl-C
+    Run(run::Args),
+    #[command(flatten)]
+    Tool(tools::Command),
+}
+
+impl Cli {
+    pub async fn execute(self) -> ExitCode {
+        match self.command {
+            Command::Run(args) => args.execute().await,
+            Command::Tool(tool) => tool.execute().await,
+        }
+    }
+}
