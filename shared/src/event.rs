@@ -1,6 +1,6 @@
 //! The vocabulary of the event stream: its keys, its fields and the words they hold.
 
-use strum::{Display, EnumString, IntoStaticStr};
+use strum::{Display, EnumString, FromRepr, IntoStaticStr};
 
 /// Keys under this prefix belong to Ebbtide, and no pattern matches them.
 pub const RESERVED_PREFIX: &str = "ebb:";
@@ -31,8 +31,9 @@ pub enum Reason {
 }
 
 /// The type of the key. Ebbtide's collections go by the names of the native ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, FromRepr)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[repr(u8)]
 pub enum KeyType {
     String,
     List,

@@ -1,8 +1,21 @@
 //! Ebbtide's engine, and what the module and the sidecar must agree on.
 //!
 //! Nothing here knows Redis, opens a socket or reads a clock: time and randomness are arguments.
+//! Start at [`map`], the one structure that collections and the [`schedule`] are views of.
 
+pub mod cache;
+pub mod codec;
+pub mod collection;
+pub mod cycle;
 pub mod event;
+pub mod forecast;
 pub mod glob;
 pub mod jitter;
+pub mod map;
+pub mod memory;
+pub mod pacer;
+pub mod reclaim;
+pub mod schedule;
 pub mod slot;
+pub mod sorted;
+pub mod time;

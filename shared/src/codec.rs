@@ -1,0 +1,120 @@
+//! The stored forms of members and names, in [postcard](https://postcard.jamesmunns.com/wire-format).
+//!
+//! Snapshots, `DUMP` payloads and append-only files hold these bytes, so they never change. A new
+//! form gets a new [`VERSION`], and the old one keeps its reader.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+
+use crate::collection::{Collection, Values};
+use crate::time::UnixMillis;
+
+pub const VERSION: u8 = 1;
+/// Members are stored in chunks of about this size, so that neither end holds a second copy.
+const CHUNK_BYTES: usize = 32 * 1024;
+
+/// Stored bytes that no release of Ebbtide wrote.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Damaged(pub &'static str);
+
+impl fmt::Display for Damaged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "damaged payload: {}", self.0)
+    }
+}
+
+impl std::error::Error for Damaged {}
+
+#[inline]
+pub fn append(buffer: &mut Vec<u8>, item: &impl Serialize) {
+    postcard::to_io(item, buffer).expect("plain data encodes into memory");
+}
+
+/// Reads one item off the front of `bytes`.
+#[inline]
+pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, Damaged> {
+    let (item, rest) = postcard::take_from_bytes(bytes).map_err(|_| Damaged("it is malformed"))?;
+    *bytes = rest;
+    Ok(item)
+}
+
+/// Emits chunks of (deadline or 0, name, value). None is empty.
+pub fn save_members(collection: &Collection, mut emit: impl FnMut(&[u8])) {
+    let mut chunk = Vec::new();
+    collection
+        .members()
+        .for_each_live(UnixMillis::DAWN, |entry| {
+            let deadline = entry.deadline.finite().map_or(0, |deadline| deadline.0);
+            append(
+                &mut chunk,
+                &(deadline, Bytes::new(entry.name), Bytes::new(entry.value)),
+            );
+            if chunk.len() >= CHUNK_BYTES {
+                emit(&chunk);
+                chunk.clear();
+            }
+        });
+    if !chunk.is_empty() {
+        emit(&chunk);
+    }
+}
+
+/// Adds the members of one chunk, due or not.
+pub fn load_members(
+    into: &mut Collection,
+    values: Values,
+    mut chunk: &[u8],
+) -> Result<(), Damaged> {
+    while !chunk.is_empty() {
+        let (deadline, name, value): (u64, &[u8], &[u8]) = take(&mut chunk)?;
+        let deadline = match deadline {
+            0 => UnixMillis::NEVER,
+            ms => UnixMillis::deadline(ms).ok_or(Damaged("a deadline is out of range"))?,
+        };
+        if !values.admits(value) {
+            return Err(Damaged("a value does not suit the type"));
+        }
+        into.edit(values, name, |slot| match slot.deadline() {
+            Some(_) => Err(Damaged("a member occurs twice")),
+            None => {
+                slot.put(value, deadline);
+                Ok(())
+            }
+        })?;
+    }
+    Ok(())
+}
+
+/// Names in one string: replicating a batch of removals then costs one allocation, not one each.
+pub struct NameList(Vec<u8>);
+
+impl Default for NameList {
+    fn default() -> Self {
+        Self(vec![VERSION])
+    }
+}
+
+impl NameList {
+    #[inline]
+    pub fn push(&mut self, name: &[u8]) {
+        append(&mut self.0, &Bytes::new(name));
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn parse(mut bytes: &[u8]) -> Result<Vec<&[u8]>, Damaged> {
+        expect_version(&mut bytes)?;
+        std::iter::from_fn(|| (!bytes.is_empty()).then(|| take(&mut bytes))).collect()
+    }
+}
+
+pub(crate) fn expect_version(bytes: &mut &[u8]) -> Result<(), Damaged> {
+    match take(bytes)? {
+        VERSION => Ok(()),
+        _ => Err(Damaged("its version is unknown")),
+    }
+}

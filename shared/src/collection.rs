@@ -1,0 +1,140 @@
+//! The value of a hash, set or sorted set: a deadline map, and for scores, their order.
+
+use crate::map::{DeadlineMap, Entry, Sink, Slot};
+use crate::memory::Relocator;
+use crate::sorted::{Ranking, Scored, Tree, decode_score};
+use crate::time::UnixMillis;
+
+/// A sorted set gets a tree above this size, and loses it at half. Sorting this few for each
+/// query takes under a microsecond, and saves a second copy of every name.
+const INDEX_ABOVE: usize = 24;
+/// Marks a defragmenter's cursor as a rank in the tree. No path in the map has this bit.
+const IN_TREE: u64 = 1 << 63;
+
+/// What the values of a collection are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Values {
+    Bytes,
+    None,
+    Scores,
+}
+
+impl Values {
+    pub fn admits(self, value: &[u8]) -> bool {
+        match self {
+            Self::Bytes => true,
+            Self::None => value.is_empty(),
+            Self::Scores => !decode_score(value).is_nan(),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Collection {
+    members: DeadlineMap,
+    order: Option<Box<Tree>>,
+}
+
+const _: () = assert!(size_of::<Collection>() <= 32);
+
+impl Collection {
+    #[inline]
+    pub fn members(&self) -> &DeadlineMap {
+        &self.members
+    }
+
+    /// Changes one member, and keeps the order in step.
+    #[inline]
+    pub fn edit<R>(
+        &mut self,
+        values: Values,
+        name: &[u8],
+        change: impl FnOnce(&mut Slot<'_>) -> R,
+    ) -> R {
+        let order = self.order.as_deref_mut();
+        let outcome = self.members.edit(name, |slot| {
+            let Some(order) = order else {
+                return change(slot);
+            };
+            let score = |slot: &Slot<'_>| slot.get().map(|entry| decode_score(entry.value));
+            let before = score(slot);
+            let outcome = change(slot);
+            let after = score(slot);
+            if before.map(f64::to_bits) != after.map(f64::to_bits) {
+                before.inspect(|&score| order.remove(Scored { score, name }));
+                after.inspect(|&score| order.insert(Scored { score, name }));
+            }
+            outcome
+        });
+        if values == Values::Scores {
+            self.review_order();
+        }
+        outcome
+    }
+
+    /// As [`DeadlineMap::pop_due`].
+    pub fn pop_due(&mut self, now: UnixMillis, budget: usize, sink: &mut impl Sink) {
+        match &mut self.order {
+            None => self.members.pop_due(now, budget, sink),
+            Some(order) => {
+                self.members
+                    .pop_due(now, budget, &mut Unranking { order, sink });
+                self.review_order();
+            }
+        }
+    }
+
+    /// For a collection of scores.
+    pub fn ranking(&self, now: UnixMillis) -> Ranking<'_> {
+        Ranking::new(&self.members, self.order.as_deref(), now)
+    }
+
+    /// Bytes in all, estimated from `samples` pieces of a large collection.
+    pub fn footprint(&self, samples: usize) -> usize {
+        let order = self.order.as_ref();
+        let order = order.map_or(0, |tree| size_of::<Tree>() + tree.footprint(samples));
+        size_of::<Self>() + self.members.footprint(samples) + order
+    }
+
+    /// Offers one piece to a defragmenter, and returns the next cursor; 0 starts and ends.
+    pub fn relocate(&mut self, cursor: u64, relocator: &mut impl Relocator) -> u64 {
+        if cursor & IN_TREE == 0 {
+            return match self.members.relocate(cursor, relocator) {
+                0 if self.order.is_some() => IN_TREE,
+                next => next,
+            };
+        }
+        let rank = (cursor & !IN_TREE) as usize;
+        let next = self
+            .order
+            .as_mut()
+            .and_then(|tree| tree.relocate(rank, relocator));
+        next.map_or(0, |rank| rank as u64 | IN_TREE)
+    }
+
+    fn review_order(&mut self) {
+        if self.members.len() <= INDEX_ABOVE / 2 {
+            self.order = None;
+        } else if self.members.len() > INDEX_ABOVE && self.order.is_none() {
+            let order = self.order.insert(Box::default());
+            self.members
+                .for_each_live(UnixMillis::DAWN, |entry| order.insert(entry.into()));
+        }
+    }
+}
+
+struct Unranking<'a, S> {
+    order: &'a mut Tree,
+    sink: &'a mut S,
+}
+
+impl<S: Sink> Sink for Unranking<'_, S> {
+    fn removed(&mut self, entry: Entry<'_>) {
+        self.order.remove(entry.into());
+        self.sink.removed(entry);
+    }
+
+    fn discard(&mut self, storage: Box<[u8]>) {
+        self.sink.discard(storage);
+    }
+}

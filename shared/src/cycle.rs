@@ -1,0 +1,211 @@
+//! The active cycle: one slice of visits to keys that the schedule says are due.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use rand::Rng;
+
+use crate::map::Entry;
+use crate::schedule::{Hint, Schedule};
+use crate::time::UnixMillis;
+
+/// Hints taken from the schedule at a time. Taking ties together shares the way down the trie.
+const BATCH: usize = 32;
+/// Redis's classic figures: keys in a sample, the due share that earns another, and the share of
+/// each period that sampling may take.
+const SAMPLE_KEYS: u64 = 20;
+const REPEAT_ABOVE_PERCENT: u64 = 25;
+const TIME_PERCENT: u64 = 25;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    /// Visit every key at its time, earliest first.
+    Deadline,
+    /// `hz` times a second, visit what is due among random keys. `effort` is from 1 to 10.
+    Sample { hz: u64, effort: u64 },
+}
+
+/// The server's side of a slice.
+pub trait Keyspace {
+    /// Expires what is due at `key`, whose hint has left the schedule, and schedules it again if
+    /// it needs another visit.
+    fn visit(&mut self, db: usize, key: &[u8], hint: Hint);
+
+    /// Microseconds since the slice began.
+    fn elapsed_us(&mut self) -> u64;
+}
+
+/// What the host should do after a slice.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sweep {
+    /// [`UnixMillis::NEVER`] when nothing is scheduled.
+    CaughtUp {
+        wake_at: UnixMillis,
+    },
+    OutOfBudget,
+}
+
+#[derive(Default)]
+pub struct Cycle {
+    names: Vec<u8>,
+    batch: Vec<(Range<usize>, Hint)>,
+    /// The sampler's round in progress. It runs in slices too, so that it stalls nobody.
+    round: Option<Round>,
+    last_round_at: Option<UnixMillis>,
+    next_db: usize,
+}
+
+struct Round {
+    time_left_us: u64,
+    dbs_left: usize,
+}
+
+impl Cycle {
+    /// The schedule is shared because a visit makes the server call back into the module.
+    pub fn run(
+        &mut self,
+        strategy: Strategy,
+        schedule: &RefCell<Schedule>,
+        now: UnixMillis,
+        budget_us: u64,
+        keyspace: &mut impl Keyspace,
+        rng: &mut impl Rng,
+    ) -> Sweep {
+        let Strategy::Sample { hz, effort } = strategy else {
+            return self.run_in_order(schedule, now, budget_us, keyspace);
+        };
+        let period_ms = 1000 / hz;
+        // A clock that has stepped back starts a round too, or sampling would wait out the step.
+        let waiting = |last: UnixMillis| last <= now && now < last.plus(period_ms);
+        if self.round.is_none() && !self.last_round_at.is_some_and(waiting) {
+            self.last_round_at = Some(now);
+            self.round = Some(Round {
+                time_left_us: period_ms * 1000 * (TIME_PERCENT + 2 * (effort - 1)) / 100,
+                dbs_left: schedule.borrow().agendas().len(),
+            });
+        }
+        if let Some(mut round) = self.round.take() {
+            let keys = SAMPLE_KEYS + SAMPLE_KEYS / 4 * (effort - 1);
+            let limit_us = budget_us.min(round.time_left_us);
+            while round.dbs_left > 0 && keyspace.elapsed_us() < limit_us {
+                if self.sample(schedule, keys, now, limit_us, keyspace, rng) == Sample::Clean {
+                    round.dbs_left -= 1;
+                    self.next_db += 1;
+                }
+            }
+            round.time_left_us = round.time_left_us.saturating_sub(keyspace.elapsed_us());
+            if round.dbs_left > 0 && round.time_left_us > 0 {
+                self.round = Some(round);
+                return Sweep::OutOfBudget;
+            }
+            // A database that uses up the round must not be first in the next one as well.
+            self.next_db += round.dbs_left.min(1);
+        }
+        let next_round = self.last_round_at.unwrap_or(now).plus(period_ms);
+        let earliest = schedule.borrow().earliest();
+        let wake_at = earliest.map_or(UnixMillis::NEVER, |(at, _)| at.max(next_round));
+        Sweep::CaughtUp { wake_at }
+    }
+
+    fn run_in_order(
+        &mut self,
+        schedule: &RefCell<Schedule>,
+        now: UnixMillis,
+        budget_us: u64,
+        keyspace: &mut impl Keyspace,
+    ) -> Sweep {
+        loop {
+            let (wake_at, db) = schedule
+                .borrow()
+                .earliest()
+                .unwrap_or((UnixMillis::NEVER, 0));
+            if !wake_at.is_due(now) {
+                return Sweep::CaughtUp { wake_at };
+            }
+            self.clear();
+            let mut take = |entry: Entry<'_>| self.take(entry);
+            schedule
+                .borrow_mut()
+                .db(db)
+                .keys
+                .pop_due(now, BATCH, &mut take);
+            if !self.visit_batch(schedule, db, budget_us, keyspace) {
+                return Sweep::OutOfBudget;
+            }
+        }
+    }
+
+    fn sample(
+        &mut self,
+        schedule: &RefCell<Schedule>,
+        keys: u64,
+        now: UnixMillis,
+        budget_us: u64,
+        keyspace: &mut impl Keyspace,
+        rng: &mut impl Rng,
+    ) -> Sample {
+        self.clear();
+        let mut shared = schedule.borrow_mut();
+        let db = self.next_db % shared.agendas().len().max(1);
+        let scheduled = &mut shared.db(db).keys;
+        let keys = keys.min(scheduled.len() as u64);
+        for _ in 0..keys {
+            if let Some(entry) = scheduled.any(rng).filter(|e| e.deadline.is_due(now)) {
+                let start = self.names.len();
+                self.take(entry);
+                scheduled.remove(&self.names[start..]);
+            }
+        }
+        drop(shared);
+        let due = self.batch.len() as u64;
+        self.visit_batch(schedule, db, budget_us, keyspace);
+        if due * 100 > keys * REPEAT_ABOVE_PERCENT {
+            Sample::Stale
+        } else {
+            Sample::Clean
+        }
+    }
+
+    fn clear(&mut self) {
+        self.batch.clear();
+        self.names.clear();
+        // One enormous key name must not be paid for for ever.
+        self.names.shrink_to(64 * 1024);
+    }
+
+    fn take(&mut self, entry: Entry<'_>) {
+        let start = self.names.len();
+        self.names.extend_from_slice(entry.name);
+        self.batch
+            .push((start..self.names.len(), Hint::decode(entry)));
+    }
+
+    /// Returns false if time ran out. What was not visited goes back in the schedule.
+    fn visit_batch(
+        &self,
+        schedule: &RefCell<Schedule>,
+        db: usize,
+        budget_us: u64,
+        keyspace: &mut impl Keyspace,
+    ) -> bool {
+        let mut in_time = true;
+        for (name, hint) in &self.batch {
+            let key = &self.names[name.clone()];
+            if in_time {
+                keyspace.visit(db, key, *hint);
+                in_time = keyspace.elapsed_us() < budget_us;
+            } else {
+                schedule.borrow_mut().db(db).set(key, *hint);
+            }
+        }
+        in_time
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Sample {
+    /// Enough of it was due that another is worth taking.
+    Stale,
+    Clean,
+}

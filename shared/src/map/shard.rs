@@ -1,0 +1,512 @@
+//! A shard: up to 128 unsorted entries in one allocation that fills a size class.
+//!
+//! ```text
+//! | header | tags     | ends      | deadlines       | records ...              |
+//!   16       slots × 1  slots × 2   slots × (4 or 8)  name length, name, value
+//! ```
+//!
+//! A lookup runs `memchr` over the tags, which are one byte of each name's hash. `ends` gives where
+//! each record stops. Deadlines are 32-bit offsets from a base in the header until they span more
+//! than 49 days, when the shard turns wide. That is 8 bytes of overhead an entry.
+//!
+//! A long entry lives in a box of its own, so that shifting records stays cheap. Its record is then
+//! [`BOXED`] and the length of its name.
+
+use std::ops::Range;
+
+use super::Entry;
+use crate::memory::{Relocator, size_class};
+use crate::time::UnixMillis;
+
+pub(super) const MAX_ENTRIES: usize = 128;
+/// The most bytes of name and value that a record holds in line.
+const MAX_INLINE: usize = 254;
+const BOXED: u8 = 255;
+const BOXED_RECORD: usize = 1 + size_of::<u32>();
+
+const HEADER: usize = 16;
+const LEN_AT: usize = 0;
+const SLOTS_AT: usize = 1;
+const WIDTH_AT: usize = 2;
+const BASE_AT: usize = 4;
+const EARLIEST_AT: usize = 8;
+/// The base drops this many low bits, so that it fits in four bytes.
+const BASE_SHIFT: u32 = 16;
+const NARROW: usize = 4;
+const WIDE: usize = 8;
+
+#[derive(Clone, Default)]
+pub(super) struct Shard {
+    /// Empty when there are no entries.
+    bytes: Box<[u8]>,
+    boxed: Option<Box<Boxed>>,
+}
+
+/// Name and value of each long entry, by its index. Other entries have an empty place here.
+#[derive(Clone, Default)]
+struct Boxed(Vec<Box<[u8]>>);
+
+/// What a shard must have room for.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    entries: usize,
+    record_bytes: usize,
+    /// The range of finite deadlines, reversed while there are none.
+    first: u64,
+    last: u64,
+}
+
+impl Extent {
+    pub(super) const NONE: Self = Self {
+        entries: 0,
+        record_bytes: 0,
+        first: u64::MAX,
+        last: 0,
+    };
+
+    pub(super) fn add(&mut self, shard: &Shard, index: usize) {
+        self.entries += 1;
+        self.record_bytes += shard.span(shard.layout(), index).len();
+        self.cover(shard.deadline(index));
+    }
+
+    fn cover(&mut self, deadline: UnixMillis) {
+        if let Some(UnixMillis(ms)) = deadline.finite() {
+            (self.first, self.last) = (self.first.min(ms), self.last.max(ms));
+        }
+    }
+
+    /// The width and base of deadlines. The base leaves equal room before and after the range.
+    fn encoding(&self) -> (usize, u64) {
+        if self.first > self.last {
+            return (NARROW, 0);
+        }
+        let spare = u64::from(u32::MAX).saturating_sub(self.last - self.first);
+        let base = self.first.saturating_sub(spare / 2) >> BASE_SHIFT << BASE_SHIFT;
+        if self.last <= UnixMillis::LAST.0 && self.last - base < u64::from(u32::MAX) {
+            (NARROW, base)
+        } else {
+            (WIDE, 0)
+        }
+    }
+}
+
+/// The header, decoded.
+#[derive(Clone, Copy, Default)]
+struct Layout {
+    len: usize,
+    slots: usize,
+    width: usize,
+    base: u64,
+}
+
+impl Layout {
+    fn tag(self, index: usize) -> usize {
+        HEADER + index
+    }
+
+    fn end(self, index: usize) -> usize {
+        HEADER + self.slots + 2 * index
+    }
+
+    fn deadline(self, index: usize) -> usize {
+        HEADER + 3 * self.slots + self.width * index
+    }
+
+    fn records(self) -> usize {
+        self.deadline(self.slots)
+    }
+
+    fn can_encode(self, deadline: UnixMillis) -> bool {
+        self.width == WIDE
+            || deadline == UnixMillis::NEVER
+            || deadline.0.wrapping_sub(self.base) < u64::from(u32::MAX)
+    }
+
+    fn widen(self, offset: u32) -> UnixMillis {
+        match offset {
+            u32::MAX => UnixMillis::NEVER,
+            _ => UnixMillis(self.base + u64::from(offset)),
+        }
+    }
+}
+
+impl Shard {
+    pub(super) fn with_room(extent: Extent) -> Self {
+        let (width, base) = extent.encoding();
+        Self::allocate(extent.entries, extent.record_bytes, width, base)
+    }
+
+    fn allocate(entries: usize, record_bytes: usize, width: usize, base: u64) -> Self {
+        if entries == 0 {
+            return Self::default();
+        }
+        let needed = entries * (3 + width) + record_bytes;
+        let size = size_class(HEADER + needed);
+        let spare_slots = (size - HEADER - needed) / needed.div_ceil(entries);
+        let mut shard = Self {
+            bytes: vec![0; size].into_boxed_slice(),
+            boxed: None,
+        };
+        shard.bytes[SLOTS_AT] = (entries + spare_slots).min(MAX_ENTRIES) as u8;
+        shard.bytes[WIDTH_AT] = width as u8;
+        shard.write(BASE_AT, ((base >> BASE_SHIFT) as u32).to_ne_bytes());
+        shard.set_earliest(UnixMillis::NEVER);
+        shard
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.bytes.get(LEN_AT).map_or(0, |len| usize::from(*len))
+    }
+
+    #[inline]
+    pub(super) fn earliest(&self) -> UnixMillis {
+        if self.bytes.is_empty() {
+            return UnixMillis::NEVER;
+        }
+        UnixMillis(u64::from_ne_bytes(self.read(EARLIEST_AT)))
+    }
+
+    #[inline]
+    pub(super) fn find(&self, name: &[u8], tag: u8) -> Option<(usize, Entry<'_>)> {
+        let tags = self.bytes.get(HEADER..HEADER + self.len())?;
+        memchr::memchr_iter(tag, tags)
+            .map(|index| (index, self.entry(index)))
+            .find(|(_, entry)| entry.name == name)
+    }
+
+    #[inline(always)]
+    pub(super) fn entry(&self, index: usize) -> Entry<'_> {
+        let layout = self.layout();
+        let span = self.span(layout, index);
+        let (name, value) = match (self.bytes[span.start], &self.boxed) {
+            (BOXED, Some(boxed)) => {
+                boxed.0[index].split_at(u32::from_ne_bytes(self.read(span.start + 1)) as usize)
+            }
+            (name_len, _) => self.bytes[span.start + 1..span.end].split_at(name_len.into()),
+        };
+        Entry {
+            name,
+            value,
+            deadline: self.deadline_in(layout, index),
+        }
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self, index: usize) -> UnixMillis {
+        self.deadline_in(self.layout(), index)
+    }
+
+    pub(super) fn count_due(&self, now: UnixMillis) -> usize {
+        let layout = self.layout();
+        let is_due = |index: &usize| self.deadline_in(layout, *index).is_due(now);
+        (0..layout.len).filter(is_due).count()
+    }
+
+    /// Adds an entry whose name is not here yet.
+    pub(super) fn push(&mut self, tag: u8, entry: Entry<'_>) {
+        let Entry { name, value, .. } = entry;
+        if name.len() + value.len() > MAX_INLINE {
+            let name_len = u32::try_from(name.len()).expect("a name is shorter than 4 GB");
+            let at = self.append(tag, BOXED_RECORD, entry.deadline);
+            self.bytes[at] = BOXED;
+            self.write(at + 1, name_len.to_ne_bytes());
+            self.box_last([name, value].concat().into_boxed_slice());
+        } else {
+            let at = self.append(tag, 1 + name.len() + value.len(), entry.deadline);
+            self.bytes[at] = name.len() as u8;
+            let (name_place, rest) = self.bytes[at + 1..].split_at_mut(name.len());
+            name_place.copy_from_slice(name);
+            rest[..value.len()].copy_from_slice(value);
+        }
+    }
+
+    /// Moves in an entry of a shard that is about to be dropped.
+    pub(super) fn adopt(&mut self, from: &mut Self, index: usize) {
+        let layout = from.layout();
+        let record = &from.bytes[from.span(layout, index)];
+        let deadline = from.deadline_in(layout, index);
+        let at = self.append(from.bytes[layout.tag(index)], record.len(), deadline);
+        self.bytes[at..at + record.len()].copy_from_slice(record);
+        if let (BOXED, Some(boxed)) = (record[0], &mut from.boxed) {
+            self.box_last(std::mem::take(&mut boxed.0[index]));
+        }
+    }
+
+    /// Replaces a value with one of the same length.
+    pub(super) fn overwrite(&mut self, index: usize, value: &[u8]) {
+        let span = self.span(self.layout(), index);
+        let record = match (self.bytes[span.start], &mut self.boxed) {
+            (BOXED, Some(boxed)) => &mut boxed.0[index][..],
+            _ => &mut self.bytes[span],
+        };
+        let value_at = record.len() - value.len();
+        record[value_at..].copy_from_slice(value);
+    }
+
+    pub(super) fn set_deadline(&mut self, index: usize, deadline: UnixMillis) {
+        if !self.layout().can_encode(deadline) {
+            self.reallocate(0, 0, deadline);
+        }
+        let layout = self.layout();
+        let (old, earliest) = (self.deadline_in(layout, index), self.earliest());
+        self.encode_deadline(layout, index, deadline);
+        if deadline <= earliest {
+            self.set_earliest(deadline);
+        } else if old == earliest {
+            self.find_earliest();
+        }
+    }
+
+    pub(super) fn remove(&mut self, index: usize) {
+        let was_earliest = self.deadline(index) == self.earliest();
+        self.cut(index);
+        if was_earliest {
+            self.find_earliest();
+        }
+        self.shrink_if_sparse();
+    }
+
+    /// Removes entries that have the earliest deadline, while the budget lasts.
+    pub(super) fn pop_earliest(&mut self, budget: &mut usize, sink: &mut impl super::Sink) {
+        let earliest = self.earliest();
+        // From the back, so that a shard that is wholly due shifts nothing.
+        let mut below = self.len();
+        while *budget > 0
+            && let Some(index) = self.last_with(earliest, below)
+        {
+            let entry = self.entry(index);
+            *budget = budget.saturating_sub(entry.effort());
+            sink.removed(entry);
+            if let Some(storage) = self.cut(index) {
+                sink.discard(storage);
+            }
+            below = index;
+        }
+        self.find_earliest();
+        self.shrink_if_sparse();
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        let boxed = self.boxed.as_ref().map_or(0, |boxed| {
+            let entries = boxed.0.iter().map(|entry| size_class(entry.len()));
+            size_of::<Boxed>()
+                + boxed.0.capacity() * size_of::<Box<[u8]>>()
+                + entries.sum::<usize>()
+        });
+        self.bytes.len() + boxed
+    }
+
+    pub(super) fn relocate(&mut self, relocator: &mut impl Relocator) {
+        relocator.bytes(&mut self.bytes);
+        if let Some(boxed) = &mut self.boxed {
+            relocator.boxed(boxed);
+            relocator.vec(&mut boxed.0);
+            boxed.0.iter_mut().for_each(|entry| relocator.bytes(entry));
+        }
+    }
+
+    /// Adds an entry's columns, and returns where its record goes.
+    #[inline]
+    fn append(&mut self, tag: u8, record_len: usize, deadline: UnixMillis) -> usize {
+        let mut layout = self.layout();
+        let used = self.start(layout, layout.len);
+        if layout.len == layout.slots
+            || layout.records() + used + record_len > self.bytes.len()
+            || !layout.can_encode(deadline)
+        {
+            self.reallocate(1, record_len, deadline);
+            layout = self.layout();
+        }
+        let index = layout.len;
+        self.bytes[LEN_AT] += 1;
+        self.bytes[layout.tag(index)] = tag;
+        self.write(
+            layout.end(index),
+            ((used + record_len) as u16).to_ne_bytes(),
+        );
+        self.encode_deadline(layout, index, deadline);
+        self.set_earliest(self.earliest().min(deadline));
+        if let Some(boxed) = &mut self.boxed {
+            boxed.0.push(Box::default());
+        }
+        layout.records() + used
+    }
+
+    fn box_last(&mut self, storage: Box<[u8]>) {
+        let len = self.len();
+        let boxed = &mut self.boxed.get_or_insert_default().0;
+        boxed.resize_with(len, Box::default);
+        boxed[len - 1] = storage;
+    }
+
+    /// Takes an entry out and returns its box, if it had one. The caller repairs `earliest`.
+    #[inline]
+    fn cut(&mut self, index: usize) -> Option<Box<[u8]>> {
+        let layout = self.layout();
+        let last = layout.len - 1;
+        let mut swapped = true;
+        if index < last {
+            let (hole, tail) = (self.span(layout, index), self.span(layout, last));
+            // Entries of one size are the usual case, and there the last one fills the hole.
+            swapped = hole.len() == tail.len();
+            let from = if swapped { last } else { index + 1 };
+            let records = self.span(layout, from).start..tail.end;
+            self.bytes.copy_within(records, hole.start);
+            for column in [Layout::tag, Layout::deadline] {
+                let moved = column(layout, from)..column(layout, layout.len);
+                self.bytes.copy_within(moved, column(layout, index));
+            }
+            if !swapped {
+                let column = &mut self.bytes[layout.end(index)..layout.end(layout.len)];
+                let (ends, _) = column.as_chunks_mut();
+                for at in 1..ends.len() {
+                    ends[at - 1] = (u16::from_ne_bytes(ends[at]) - hole.len() as u16).to_ne_bytes();
+                }
+            }
+        }
+        self.bytes[LEN_AT] -= 1;
+        let boxed = &mut self.boxed.as_mut()?.0;
+        Some(if swapped {
+            boxed.swap_remove(index)
+        } else {
+            boxed.remove(index)
+        })
+    }
+
+    fn shrink_if_sparse(&mut self) {
+        let layout = self.layout();
+        let used = layout.deadline(0) + layout.len * layout.width + self.start(layout, layout.len);
+        if layout.len == 0 {
+            *self = Self::default();
+        } else if used < self.bytes.len() / 2 {
+            self.reallocate(0, 0, UnixMillis::NEVER);
+        }
+    }
+
+    /// Moves to an allocation that fits the present entries, some more, and `deadline`.
+    #[cold]
+    fn reallocate(&mut self, more_entries: usize, more_bytes: usize, deadline: UnixMillis) {
+        let old = self.layout();
+        let used = self.start(old, old.len);
+        let same_encoding = old.width == NARROW && old.can_encode(deadline);
+        let (width, base) = if same_encoding {
+            (old.width, old.base)
+        } else {
+            let mut extent = Extent::NONE;
+            extent.cover(deadline);
+            (0..old.len).for_each(|index| extent.cover(self.deadline_in(old, index)));
+            extent.encoding()
+        };
+        let mut moved = Self::allocate(old.len + more_entries, used + more_bytes, width, base);
+        let new = moved.layout();
+        if old.len > 0 {
+            let mut copy = |from: usize, to: usize, len: usize| {
+                moved.bytes[to..to + len].copy_from_slice(&self.bytes[from..from + len]);
+            };
+            copy(old.tag(0), new.tag(0), old.len);
+            copy(old.end(0), new.end(0), 2 * old.len);
+            copy(old.records(), new.records(), used);
+            if same_encoding {
+                copy(old.deadline(0), new.deadline(0), width * old.len);
+            } else {
+                (0..old.len).for_each(|i| moved.encode_deadline(new, i, self.deadline_in(old, i)));
+            }
+            moved.bytes[LEN_AT] = old.len as u8;
+            moved.set_earliest(self.earliest());
+        }
+        self.bytes = moved.bytes;
+    }
+
+    /// The last index under `below` whose deadline is `wanted`, which is finite.
+    #[inline]
+    fn last_with(&self, wanted: UnixMillis, below: usize) -> Option<usize> {
+        let layout = self.layout();
+        let column = &self.bytes[layout.deadline(0)..layout.deadline(below)];
+        if layout.width == NARROW {
+            let wanted = ((wanted.0 - layout.base) as u32).to_ne_bytes();
+            column.as_chunks().0.iter().rposition(|d| *d == wanted)
+        } else {
+            let wanted = wanted.0.to_ne_bytes();
+            column.as_chunks().0.iter().rposition(|d| *d == wanted)
+        }
+    }
+
+    fn find_earliest(&mut self) {
+        let layout = self.layout();
+        let column = &self.bytes[layout.deadline(0)..layout.deadline(layout.len)];
+        let earliest = if layout.width == NARROW {
+            let offsets = column.as_chunks().0.iter().map(|d| u32::from_ne_bytes(*d));
+            layout.widen(offsets.fold(u32::MAX, u32::min))
+        } else {
+            let deadlines = column.as_chunks().0.iter().map(|d| u64::from_ne_bytes(*d));
+            UnixMillis(deadlines.fold(u64::MAX, u64::min))
+        };
+        self.set_earliest(earliest);
+    }
+
+    fn set_earliest(&mut self, earliest: UnixMillis) {
+        self.write(EARLIEST_AT, earliest.0.to_ne_bytes());
+    }
+
+    #[inline]
+    fn layout(&self) -> Layout {
+        if self.bytes.len() < HEADER {
+            return Layout::default();
+        }
+        Layout {
+            len: self.bytes[LEN_AT].into(),
+            slots: self.bytes[SLOTS_AT].into(),
+            width: self.bytes[WIDTH_AT].into(),
+            base: u64::from(u32::from_ne_bytes(self.read(BASE_AT))) << BASE_SHIFT,
+        }
+    }
+
+    /// Where a record starts, counted from the first.
+    #[inline]
+    fn start(&self, layout: Layout, index: usize) -> usize {
+        match index {
+            0 => 0,
+            _ => u16::from_ne_bytes(self.read(layout.end(index - 1))).into(),
+        }
+    }
+
+    #[inline]
+    fn span(&self, layout: Layout, index: usize) -> Range<usize> {
+        let records = layout.records();
+        records + self.start(layout, index)..records + self.start(layout, index + 1)
+    }
+
+    #[inline]
+    fn deadline_in(&self, layout: Layout, index: usize) -> UnixMillis {
+        let at = layout.deadline(index);
+        match layout.width {
+            NARROW => layout.widen(u32::from_ne_bytes(self.read(at))),
+            _ => UnixMillis(u64::from_ne_bytes(self.read(at))),
+        }
+    }
+
+    #[inline]
+    fn encode_deadline(&mut self, layout: Layout, index: usize, deadline: UnixMillis) {
+        let at = layout.deadline(index);
+        if layout.width == NARROW {
+            let offset = u32::try_from(deadline.0 - layout.base).unwrap_or(u32::MAX);
+            self.write(at, offset.to_ne_bytes());
+        } else {
+            self.write(at, deadline.0.to_ne_bytes());
+        }
+    }
+
+    #[inline]
+    fn read<const N: usize>(&self, at: usize) -> [u8; N] {
+        self.bytes[at..at + N].try_into().expect("N bytes")
+    }
+
+    #[inline]
+    fn write<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
+        self.bytes[at..at + N].copy_from_slice(&bytes);
+    }
+}
+
+const _: () = assert!(MAX_ENTRIES * (1 + MAX_INLINE) <= u16::MAX as usize);

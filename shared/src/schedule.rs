@@ -1,0 +1,167 @@
+//! The schedule: for each database, the next time that each key needs a visit.
+//!
+//! It holds names, never pointers, because the server frees, renames and swaps values without
+//! asking. An entry is a hint that may be early but never late: the visit asks the key what is
+//! really due. So a TTL that is pushed back for ever costs the schedule nothing.
+
+use crate::event::KeyType;
+use crate::map::{DeadlineMap, Entry};
+use crate::time::UnixMillis;
+
+/// What the schedule remembers of a key, for when the key cannot be asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hint {
+    pub visit_at: UnixMillis,
+    /// When the key as a whole goes.
+    pub deadline: UnixMillis,
+    pub key_type: KeyType,
+    /// One of Ebbtide's types, not the server's.
+    pub own: bool,
+}
+
+const TYPE_BITS: u8 = 0x0f;
+const OWN: u8 = 0x10;
+/// The deadline is the millisecond before the visit, as it is for most ordinary keys.
+const JUST_BEFORE: u8 = 0x20;
+
+impl Hint {
+    /// One byte, and eight more only for a deadline that the visit does not imply.
+    fn encode(self, buffer: &mut [u8; 9]) -> &[u8] {
+        buffer[0] = self.key_type as u8 | if self.own { OWN } else { 0 };
+        if self.deadline == UnixMillis::NEVER {
+            return &buffer[..1];
+        }
+        if self.deadline.plus(1) == self.visit_at {
+            buffer[0] |= JUST_BEFORE;
+            return &buffer[..1];
+        }
+        buffer[1..].copy_from_slice(&self.deadline.0.to_ne_bytes());
+        buffer
+    }
+
+    pub(crate) fn decode(entry: Entry<'_>) -> Self {
+        let flags = entry.value[0];
+        Self {
+            visit_at: entry.deadline,
+            deadline: match entry.value[1..].try_into() {
+                Ok(bytes) => UnixMillis(u64::from_ne_bytes(bytes)),
+                Err(_) if flags & JUST_BEFORE != 0 => entry.deadline.minus(1),
+                Err(_) => UnixMillis::NEVER,
+            },
+            key_type: KeyType::from_repr(flags & TYPE_BITS).unwrap_or(KeyType::Other),
+            own: flags & OWN != 0,
+        }
+    }
+}
+
+/// One database's part of the schedule.
+#[derive(Default)]
+pub struct Agenda {
+    pub(crate) keys: DeadlineMap,
+    /// The names of large collections, which a forecast must not leave to chance.
+    pub(crate) large: DeadlineMap,
+}
+
+impl Agenda {
+    /// From this many members on, a collection is large.
+    pub const LARGE: usize = 2048;
+
+    pub fn get(&self, key: &[u8]) -> Option<Hint> {
+        self.keys.get(key).map(Hint::decode)
+    }
+
+    pub fn set(&mut self, key: &[u8], hint: Hint) {
+        self.keys
+            .insert(key, hint.encode(&mut [0; 9]), hint.visit_at);
+    }
+
+    /// Brings one of Ebbtide's keys forward to `visit_at`, unless its visit is earlier already.
+    pub fn hasten(&mut self, key: &[u8], key_type: KeyType, visit_at: UnixMillis) {
+        self.keys.edit(key, |slot| {
+            let known = slot.get().map(Hint::decode);
+            if known.is_none_or(|known| visit_at < known.visit_at) {
+                let deadline = known.map_or(UnixMillis::NEVER, |known| known.deadline);
+                let hint = Hint {
+                    visit_at,
+                    deadline,
+                    key_type,
+                    own: true,
+                };
+                slot.put(hint.encode(&mut [0; 9]), visit_at);
+            }
+        });
+    }
+
+    pub fn mark_large(&mut self, key: &[u8]) {
+        self.large.insert(key, &[], UnixMillis::NEVER);
+    }
+
+    /// For a key that lives on with nothing due.
+    pub fn cancel(&mut self, key: &[u8]) {
+        self.keys.remove(key);
+    }
+
+    /// For a key that is gone.
+    pub fn forget(&mut self, key: &[u8]) {
+        self.cancel(key);
+        if !self.large.is_empty() {
+            self.large.remove(key);
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    /// Keys whose visit is due: exact up to a few thousand, and an estimate beyond.
+    pub fn overdue(&self, now: UnixMillis) -> usize {
+        let mut seen = 0;
+        let weight = self.keys.survey(now, |_| {
+            seen += 1;
+            seen < 4096
+        });
+        (f64::from(seen) * weight) as usize
+    }
+
+    pub fn footprint(&self) -> usize {
+        self.keys.footprint(256) + self.large.footprint(16)
+    }
+}
+
+#[derive(Default)]
+pub struct Schedule(Vec<Agenda>);
+
+impl Schedule {
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    #[inline]
+    pub fn db(&mut self, db: usize) -> &mut Agenda {
+        if db >= self.0.len() {
+            self.0.resize_with(db + 1, Agenda::default);
+        }
+        &mut self.0[db]
+    }
+
+    pub fn agendas(&self) -> &[Agenda] {
+        &self.0
+    }
+
+    pub fn swap(&mut self, a: usize, b: usize) {
+        self.db(a.max(b));
+        self.0.swap(a, b);
+    }
+
+    /// The next visit, and its database.
+    pub fn earliest(&self) -> Option<(UnixMillis, usize)> {
+        let visits = self.0.iter().enumerate();
+        visits
+            .filter_map(|(db, agenda)| Some((agenda.keys.earliest().finite()?, db)))
+            .min()
+    }
+}
