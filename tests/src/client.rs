@@ -64,15 +64,26 @@ impl Client {
     /// Runs any number of commands that must not fail, without waiting for each.
     #[track_caller]
     pub fn pipeline(&mut self, commands: impl IntoIterator<Item: Into<Cmd>>) -> Vec<Reply> {
+        let replies = self.try_pipeline(commands);
+        if let Some(n) = replies.iter().position(|reply| reply.error().is_some()) {
+            panic!("command {n} of a pipeline gave {:?}", replies[n]);
+        }
+        replies
+    }
+
+    /// Runs any number of commands whose replies may be errors, without waiting for each.
+    #[track_caller]
+    pub fn try_pipeline(&mut self, commands: impl IntoIterator<Item: Into<Cmd>>) -> Vec<Reply> {
         let mut commands = commands.into_iter().map(Into::into).peekable();
         let mut replies = Vec::new();
         while commands.peek().is_some() {
             let batch: Vec<Cmd> = commands.by_ref().take(PIPELINE_DEPTH).collect();
             self.write(&batch).expect("sending a pipeline");
             for command in batch {
-                let reply = self.read_reply().expect("a reply in a pipeline");
-                assert!(reply.error().is_none(), "{command:?} gave {reply:?}");
-                replies.push(reply);
+                match self.read_reply() {
+                    Ok(reply) => replies.push(reply),
+                    Err(error) => panic!("{command:?} got no reply: {error}"),
+                }
             }
         }
         replies
