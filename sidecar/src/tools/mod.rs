@@ -1,12 +1,108 @@
 //! The operator commands.
 
-use std::process::ExitCode;
+mod backlog;
+mod check;
+mod dead;
+mod doctor;
+mod health;
+mod init;
+mod retire;
+mod spread;
+mod tail;
+mod target;
+mod text;
+mod top;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::CommandFactory;
+
+use crate::cli::Cli;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Init(init::Args),
+    Check(check::Args),
+    Tail(tail::Args),
+    Top(top::Args),
+    Doctor(doctor::Args),
+    /// List, replay or purge the events that a rule gave up on
+    #[command(subcommand)]
+    Dead(dead::Command),
+    Retire(retire::Args),
+    Spread(spread::Args),
+    Health(health::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(ebbtide completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// How a command ended that did its work.
+enum Verdict {
+    Fine,
+    /// What it examined is not in order, and it has printed why.
+    Faulty,
+}
+
+enum Failure {
+    /// The arguments or the config must change.
+    Usage(anyhow::Error),
+    Runtime(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Runtime(error.into())
+    }
+}
+
+fn usage(error: impl Into<anyhow::Error>) -> Failure {
+    Failure::Usage(error.into())
+}
+
+type Result<T = Verdict, E = Failure> = std::result::Result<T, E>;
 
 impl Command {
     pub async fn execute(self) -> ExitCode {
-        match self {}
+        let (code, error) = match self.run().await {
+            Ok(Verdict::Fine) => return ExitCode::SUCCESS,
+            Ok(Verdict::Faulty) => return ExitCode::from(3),
+            Err(Failure::Runtime(error)) if reader_left(&error) => return ExitCode::SUCCESS,
+            Err(Failure::Runtime(error)) => (1, error),
+            Err(Failure::Usage(error)) => (2, error),
+        };
+        eprintln!("error: {}", text::message(format!("{error:#}")));
+        ExitCode::from(code)
     }
+
+    async fn run(self) -> Result {
+        match self {
+            Self::Init(args) => args.run(),
+            Self::Check(args) => args.run(),
+            Self::Tail(args) => args.run().await,
+            Self::Top(args) => args.run().await,
+            Self::Doctor(args) => args.run().await,
+            Self::Dead(command) => command.run().await,
+            Self::Retire(args) => args.run().await,
+            Self::Spread(args) => args.run().await,
+            Self::Health(args) => args.run().await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "ebbtide", &mut script);
+                io::stdout().write_all(&script)?;
+                Ok(Verdict::Fine)
+            }
+        }
+    }
+}
+
+/// As in `ebbtide tail | head`.
+fn reader_left(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<io::Error>();
+    error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -1,0 +1,129 @@
+//! How late a server without the module removes keys.
+//!
+//! Reading a key that is due removes it, and notifications would take a change of the server's
+//! settings. Client-side caching needs neither: it tells one connection when a key goes.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::Context;
+use ebbtide_core::{event::RESERVED_PREFIX, slot};
+use futures_util::future::join_all;
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, ProtocolVersion, PushInfo, cmd};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    nodes::Patient,
+    report::{Finding, Report},
+};
+use crate::{
+    deployment::{Deployment, Node, RESPONSE_TIMEOUT},
+    settings::Role,
+    tools::text::span,
+};
+
+const PROBES: u32 = 20;
+/// The step between their deadlines, which puts them all over the server's cycle of 100 ms.
+const STAGGER: Duration = Duration::from_millis(15);
+const SHORTEST_TTL: Duration = Duration::from_millis(200);
+
+pub async fn measure_lag(
+    redis: &Deployment,
+    nodes: &[Patient<'_>],
+    wait: Duration,
+    report: &mut Report,
+) {
+    let stock = nodes
+        .iter()
+        .filter(|n| n.role == Role::Primary && n.module.is_none());
+    let findings = stock.filter_map(|&Patient { node, .. }| {
+        let prefix = prefix_on(redis, node)?;
+        Some(async move {
+            let finding = match probe(redis, node, &prefix, wait).await {
+                Ok(lags) => judge(lags, wait),
+                Err(error) => {
+                    let fix = "allow HELLO, CLIENT TRACKING, and SET and DEL on ebb:probe:*";
+                    Finding::warning("lag", format!("cannot measure it: {error:#}"), fix)
+                }
+            };
+            finding.on(node)
+        })
+    });
+    report.extend(join_all(findings).await);
+}
+
+/// `None` for a primary that has no slots.
+fn prefix_on(redis: &Deployment, node: &Node) -> Option<String> {
+    let unique = format!("{RESERVED_PREFIX}probe:{:08x}", rand::random::<u32>());
+    let topology = redis.topology();
+    let mut prefixes = (0..slot::SLOTS).map(|slot| slot::key_in(&unique, slot));
+    prefixes.find(|prefix| topology.owner(prefix.as_bytes()) == Some(node))
+}
+
+/// The lag of each key that was removed within `wait` of the last deadline.
+async fn probe(
+    redis: &Deployment,
+    node: &Node,
+    prefix: &str,
+    wait: Duration,
+) -> anyhow::Result<Vec<Duration>> {
+    let info = redis.client(node)?.get_connection_info().clone();
+    let resp3 = info
+        .redis_settings()
+        .clone()
+        .set_protocol(ProtocolVersion::RESP3);
+    let (sender, mut pushes) = mpsc::unbounded_channel::<PushInfo>();
+    let config = AsyncConnectionConfig::new()
+        .set_response_timeout(Some(RESPONSE_TIMEOUT))
+        .set_push_sender(sender);
+    let client = Client::open(info.set_redis_settings(resp3))?;
+    let server = &mut client
+        .get_multiplexed_async_connection_with_config(&config)
+        .await?;
+    let track = ("TRACKING", "ON", "BCAST", "NOLOOP", "PREFIX", prefix);
+    cmd("CLIENT").arg(track).exec_async(server).await?;
+
+    let ttl = |probe| SHORTEST_TTL + STAGGER * probe;
+    let key = |probe| format!("{prefix}:{probe}");
+    let mut writes = redis::pipe();
+    for probe in 0..PROBES {
+        writes
+            .cmd("SET")
+            .arg((key(probe), "", "PX", ttl(probe).as_millis() as u64));
+    }
+    writes.exec_async(server).await?;
+    // Replies and invalidations take the same way back, so the network cancels out.
+    let written = Instant::now();
+    let mut deadlines: HashMap<_, _> = (0..PROBES).map(|n| (key(n), written + ttl(n))).collect();
+
+    let mut lags = Vec::new();
+    while !deadlines.is_empty()
+        && let Ok(push) = timeout_at(written + ttl(PROBES) + wait, pushes.recv()).await
+    {
+        let keys = push.context("the connection broke")?.data.pop();
+        let keys = Vec::<String>::from_redis_value(keys.unwrap_or_default())?;
+        let removed = keys.iter().filter_map(|key| deadlines.remove(key));
+        lags.extend(removed.map(|deadline| deadline.elapsed()));
+    }
+    let all: Vec<_> = (0..PROBES).map(key).collect();
+    cmd("DEL").arg(all).exec_async(server).await?;
+    Ok(lags)
+}
+
+fn judge(mut lags: Vec<Duration>, wait: Duration) -> Finding {
+    lags.sort();
+    let what = match PROBES - lags.len() as u32 {
+        0 => {
+            let (median, worst) = (span(lags[lags.len() / 2]), span(lags[lags.len() - 1]));
+            format!("{PROBES} probe keys were removed {median} late (median), {worst} at worst")
+        }
+        left => {
+            let wait = span(wait);
+            format!("{left} of {PROBES} probe keys were still there {wait} after their deadlines")
+        }
+    };
+    let fix = "with the module, keys that match ebb.watch go about 1 ms after their deadlines";
+    Finding::warning("lag", what, fix)
+}
