@@ -1,10 +1,16 @@
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
 use clap::Parser;
 use ebbtide::cli::Cli;
 
-// One thread outruns the server that feeds it, and leaves the other cores to the application.
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    Cli::parse().execute().await
+fn main() -> io::Result<ExitCode> {
+    let cli = Cli::parse();
+    // One thread keeps up with a server, and leaves the other cores to the application.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let code = runtime.block_on(cli.execute());
+    // A write to a pipe that nobody reads must not keep the process alive.
+    runtime.shutdown_background();
+    Ok(code)
 }

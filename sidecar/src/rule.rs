@@ -186,6 +186,15 @@ impl Commands {
     }
 }
 
+/// Whether a Redis command runs a script or a function.
+pub(crate) fn runs_script(command: &str) -> bool {
+    let command = command.to_ascii_uppercase();
+    matches!(
+        command.trim_end_matches("_RO"),
+        "EVAL" | "EVALSHA" | "FCALL"
+    )
+}
+
 pub(crate) fn render_program(
     program: &[Template],
     scope: &Scope,

@@ -33,7 +33,12 @@ pub fn roots(ca: Option<&External>) -> Result<RootCertStore, ConfigError> {
 }
 
 pub fn client_config(roots: RootCertStore) -> ClientConfig {
-    ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds with cc alone"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_root_certificates(roots)

@@ -16,7 +16,7 @@ use super::{
     values::{Count, Parsed, Size, Span},
 };
 use crate::{
-    rule::{Action, Commands, Endpoint, Refresh, Webhook},
+    rule::{Action, Commands, Endpoint, Refresh, Webhook, runs_script},
     template::{Template, UrlTemplate, Variable},
 };
 
@@ -197,9 +197,7 @@ pub(super) fn redis(
             _ if name.contains(char::is_whitespace) => {
                 "write each word of a command as its own string, as in [\"DEL\", \"{{ key }}\"]"
             }
-            "EVAL" | "EVAL_RO" | "EVALSHA" | "EVALSHA_RO" | "FCALL" | "FCALL_RO"
-                if command.iter().take(3).any(|word| word.constant().is_none()) =>
-            {
+            _ if runs_script(&name) && command.iter().take(3).any(|w| w.constant().is_none()) => {
                 "a variable here would be run as code: pass it as a key or an argument"
             }
             "MULTI" | "EXEC" | "DISCARD" | "WATCH" | "SELECT" | "AUTH" | "HELLO" | "RESET"

@@ -29,7 +29,7 @@ pub use self::{
     external::External,
     redis::{RedisConfig, Seeds, Source},
 };
-use crate::rule::Rule;
+use crate::{action::Performer, deployment::Deployment, rule::Rule};
 
 /// Overrides `redis.url`.
 pub const URL_VARIABLE: &str = "EBBTIDE_REDIS_URL";
@@ -214,7 +214,9 @@ impl Config {
 
     /// Reads every secret and certificate, as `run` does when it starts.
     pub fn verify(&self) -> Result<()> {
-        crate::deployment::Deployment::new(&self.redis).map(drop)
+        let redis = Deployment::new(&self.redis)?;
+        let prepare = |rule| Performer::new(rule, &redis).map(drop);
+        self.rules.iter().try_for_each(prepare)
     }
 }
 

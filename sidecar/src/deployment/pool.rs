@@ -20,8 +20,8 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A connection unused for this long is to a node that has left, or that no longer has our keys.
-const MAX_IDLE: Duration = Duration::from_secs(60);
+/// A connection unused for this long is not trusted: its node may have left, or have hung up.
+const MAX_IDLE: Duration = Duration::from_secs(10);
 
 /// What it takes to connect, but for the address.
 #[derive(Clone)]
@@ -157,7 +157,9 @@ impl Pool {
     fn dial(&self, node: &Node) -> RedisResult<Dial> {
         let mut dials = self.dials.lock().expect("not poisoned");
         let now = Instant::now();
-        if let Some((dial, used_at)) = dials.get_mut(node) {
+        if let Some((dial, used_at)) = dials.get_mut(node)
+            && now - *used_at < MAX_IDLE
+        {
             *used_at = now;
             return Ok(dial.clone());
         }

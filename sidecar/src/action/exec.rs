@@ -1,0 +1,124 @@
+//! The `exec` action: a program, with the event on its standard input.
+
+use std::{
+    ffi::OsStr,
+    io,
+    os::unix::ffi::OsStrExt,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{Child, ChildStderr, Command},
+    time::timeout,
+};
+
+use super::{Failure, Outcome, Success, Verdict, write_json};
+use crate::{
+    event::Event,
+    rule::{Rule, render_program},
+    template::Template,
+};
+
+/// `EX_DATAERR` of sysexits.h: the input itself is wrong.
+const REJECTED: i32 = 65;
+/// How many bytes from the end of standard error a dead letter keeps.
+const OUTPUT_KEPT: usize = 1024;
+/// The wait for a failed program's last words. A child of its own may keep the pipe open for ever.
+const LAST_WORDS: Duration = Duration::from_millis(50);
+
+pub async fn run(program: &[Template], rule: &Rule, event: &Event) -> Outcome {
+    let words = render_program(program, &rule.scope(event))?;
+    let mut input = Vec::new();
+    write_json(&mut input, rule, event);
+    input.push(b'\n');
+
+    let child = Command::new(OsStr::from_bytes(&words[0]))
+        .args(words[1..].iter().map(|word| OsStr::from_bytes(word)))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn()
+        .map_err(|error| {
+            let cause = format!("cannot start {}: {error}", program[0].prefix());
+            match error.kind() {
+                io::ErrorKind::ArgumentListTooLong => Failure::new(Verdict::Unusable, cause),
+                _ => Failure::retry(cause),
+            }
+        })?;
+    let mut group = ProcessGroup(child);
+    let mut output = Vec::new();
+    let limit = rule.limits.timeout;
+    let failure = match timeout(limit, converse(&mut group.0, &input, &mut output)).await {
+        Ok(Ok(status)) if status.success() => return Ok(Success::Delivered),
+        Ok(Ok(status)) if status.code() == Some(REJECTED) => {
+            Failure::new(Verdict::Rejected, status)
+        }
+        Ok(Ok(status)) => Failure::retry(status),
+        Ok(Err(error)) => Failure::retry(error),
+        Err(_) => {
+            group.end().await;
+            Failure::timeout(limit)
+        }
+    };
+    let output = String::from_utf8_lossy(output.trim_ascii()).into_owned();
+    Err(Failure {
+        output: (!output.is_empty()).then_some(output),
+        ..failure
+    })
+}
+
+async fn converse(child: &mut Child, input: &[u8], output: &mut Vec<u8>) -> io::Result<ExitStatus> {
+    let mut stdin = child.stdin.take().expect("piped");
+    let mut stderr = child.stderr.take().expect("piped");
+    let pipes = async {
+        // A program need not read its input.
+        let feed = async move { stdin.write_all(input).await.ok() };
+        tokio::join!(feed, keep_tail(&mut stderr, output));
+        std::future::pending().await
+    };
+    let status = tokio::select! {
+        status = child.wait() => status?,
+        never = pipes => never,
+    };
+    if !status.success() {
+        timeout(LAST_WORDS, keep_tail(&mut stderr, output))
+            .await
+            .ok();
+    }
+    Ok(status)
+}
+
+async fn keep_tail(stderr: &mut ChildStderr, tail: &mut Vec<u8>) {
+    tail.reserve(8 * OUTPUT_KEPT);
+    while let Ok(1..) = stderr.read_buf(tail).await {
+        tail.drain(..tail.len().saturating_sub(OUTPUT_KEPT));
+    }
+}
+
+/// A program and all that it started. They do not outlive a call that is abandoned.
+struct ProcessGroup(Child);
+
+impl ProcessGroup {
+    /// Does nothing once the program is reaped, for its id may then be another's.
+    fn kill(&self) -> Option<Pid> {
+        let id = Pid::from_raw(self.0.id()?.try_into().ok()?)?;
+        kill_process_group(id, Signal::KILL).ok().map(|()| id)
+    }
+
+    async fn end(mut self) {
+        let Some(id) = self.kill() else { return };
+        self.0.wait().await.ok();
+        // As process 1 of a container, the sidecar inherits the program's children.
+        tokio::task::spawn_blocking(move || while waitpgid(id, WaitOptions::empty()).is_ok() {});
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

@@ -1,0 +1,131 @@
+//! The actions: one attempt at what a rule does, and a verdict on it.
+
+mod commands;
+mod exec;
+mod http;
+mod log;
+mod refresh;
+mod webhook;
+
+use std::time::Duration;
+
+use redis::RedisError;
+
+use self::{commands::Commander, log::Logger, refresh::Refresher, webhook::Poster};
+use crate::{
+    config::ConfigError,
+    deployment::Deployment,
+    event::Event,
+    rule::{Action, Rule},
+    template::{RenderError, Template},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Success {
+    Delivered,
+    /// There was nothing to do, as when the key exists again.
+    Skipped,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub verdict: Verdict,
+    /// Fit for the log: it holds no value and no secret.
+    pub cause: String,
+    /// What a program wrote. It may hold anything, so it goes to the dead letter only.
+    pub output: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It may work later, but not within this time.
+    Retry(Duration),
+    /// The handler will never take it.
+    Rejected,
+    /// No call can be made from the event.
+    Unusable,
+}
+
+impl Failure {
+    fn new(verdict: Verdict, cause: impl ToString) -> Self {
+        Self {
+            verdict,
+            cause: cause.to_string(),
+            output: None,
+        }
+    }
+
+    fn retry(cause: impl ToString) -> Self {
+        Self::new(Verdict::Retry(Duration::ZERO), cause)
+    }
+
+    fn timeout(limit: Duration) -> Self {
+        Self::retry(format!("timed out after {limit:?}"))
+    }
+}
+
+impl From<RenderError> for Failure {
+    fn from(error: RenderError) -> Self {
+        Self::new(Verdict::Unusable, error)
+    }
+}
+
+impl From<RedisError> for Failure {
+    fn from(error: RedisError) -> Self {
+        let Some(code) = error.code() else {
+            return Self::retry(error);
+        };
+        // After these words the server quotes the arguments, which may be the value.
+        let detail = error.detail().unwrap_or_default();
+        let detail = detail.split(", with args").next().unwrap_or_default();
+        let cause = format!("{code} {detail}");
+        match code {
+            "WRONGTYPE" | "CROSSSLOT" => Self::new(Verdict::Rejected, cause),
+            _ => Self::retry(cause),
+        }
+    }
+}
+
+pub type Outcome = Result<Success, Failure>;
+
+/// A rule's action, with its secrets read and its clients made.
+pub enum Performer {
+    Webhook(Poster),
+    Redis(Commander),
+    Exec(Vec<Template>),
+    Refresh(Refresher),
+    Log(Logger),
+}
+
+impl Performer {
+    pub fn new(rule: &Rule, redis: &Deployment) -> Result<Self, ConfigError> {
+        let limits = &rule.limits;
+        Ok(match &rule.action {
+            Action::Webhook(webhook) => Self::Webhook(Poster::new(webhook, limits)?),
+            Action::Redis(list) => Self::Redis(Commander::new(list, redis.private(limits.timeout))),
+            Action::Exec(program) => Self::Exec(program.clone()),
+            Action::Refresh(refresh) => Self::Refresh(Refresher::new(refresh, limits, redis)?),
+            Action::Log(file) => Self::Log(Logger::new(file.as_deref())),
+        })
+    }
+
+    /// `events` has one event, or up to the rule's batch. A failure will be retried in `retry_in`.
+    pub async fn perform(&self, rule: &Rule, events: &[&Event], retry_in: Duration) -> Outcome {
+        match self {
+            Self::Webhook(poster) => poster.post(rule, events).await,
+            Self::Redis(commander) => commander.run(rule, events[0]).await,
+            // Boxed, or every call of every action would carry their large state.
+            Self::Exec(program) => Box::pin(exec::run(program, rule, events[0])).await,
+            Self::Refresh(refresher) => {
+                Box::pin(refresher.refresh(rule, events[0], retry_in)).await
+            }
+            Self::Log(logger) => logger.write(rule, events).await,
+        }
+    }
+}
+
+/// Appends the event as handlers receive it.
+fn write_json(out: &mut Vec<u8>, rule: &Rule, event: &Event) {
+    out.reserve(event.size() + rule.name.len());
+    serde_json::to_writer(out, &event.for_rule(&rule.name)).expect("an event is valid JSON");
+}
