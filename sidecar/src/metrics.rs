@@ -48,13 +48,13 @@ pub struct RuleMetrics {
     pub probing: Gauge,
 }
 
-/// Something that must work for the sidecar to be ready.
+/// Something that must work for the sidecar to be ready. The first that does not is the reason given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
+    Process,
     Streams,
     Subscriptions,
     Settings,
-    Process,
 }
 
 #[derive(Default)]

@@ -242,19 +242,20 @@ pub(super) struct RefreshTable {
     #[serde(default)]
     headers: Headers,
     ca_file: Setting,
-    ttl: Span,
+    ttl: Option<Span>,
     stale: Option<Span<0>>,
     jitter: Option<Count<0, 100>>,
     max_body: Option<Size>,
     max_rewarms: Option<Count<1, 1_000_000>>,
 }
 
-pub(super) fn refresh(table: &Spanned<RefreshTable>, context: &Context) -> Result<Action> {
-    let table = table.get_ref();
+pub(super) fn refresh(spanned: &Spanned<RefreshTable>, context: &Context) -> Result<Action> {
+    let table = spanned.get_ref();
+    let no_ttl = || context.text.error(spanned, "missing field `ttl`");
     let percent = table.jitter.map_or(10, |percent| percent.0 as i64);
     Ok(Action::Refresh(Refresh {
         endpoint: context.endpoint(&table.url, &table.headers, &table.ca_file)?,
-        ttl: table.ttl.0,
+        ttl: table.ttl.ok_or_else(no_ttl)?.0,
         stale: Span::or(table.stale, Duration::ZERO),
         jitter: Jitter::from_percent(percent).unwrap_or_default(),
         max_body: table.max_body.map_or(1 << 20, |size| size.0),

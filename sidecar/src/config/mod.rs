@@ -175,7 +175,7 @@ impl Config {
         let text = Text(text);
         let document: Document = toml::from_str(text.0).map_err(|error| ConfigError {
             line: error.span().map(|span| text.line(span.start)),
-            cause: error.message().to_owned(),
+            cause: without_value(error.message()),
         })?;
         let redis = document.redis.build(text, url)?;
 
@@ -217,6 +217,15 @@ impl Config {
         let redis = Deployment::new(&self.redis)?;
         let prepare = |rule| Performer::new(rule, &redis).map(drop);
         self.rules.iter().try_for_each(prepare)
+    }
+}
+
+/// Serde quotes a string that stands where a table should, and it may be a URL with a token.
+fn without_value(message: &str) -> String {
+    let quoting = message.strip_prefix("invalid type: string ");
+    match quoting.and_then(|rest| rest.rsplit_once("\", expected ")) {
+        Some((_, expected)) => format!("invalid type: string, expected {expected}"),
+        None => message.to_owned(),
     }
 }
 

@@ -1,1 +1,212 @@
+use ebbtide_core::event::Reason;
 
+use super::*;
+use crate::deployment::Node;
+
+/// Five lines, so that a rule's settings start on line 6.
+const HEAD: &str = "[redis]\nurl = 'redis://db.example'\n[[rule]]\nname = 'r'\nmatch = 'order:*'\n";
+
+fn parse(settings: &str) -> Result<Config> {
+    Config::parse(&format!("{HEAD}{settings}"), None)
+}
+
+#[track_caller]
+fn assert_refused(parsed: Result<Config>, line: usize, cause: &str) {
+    let error = parsed.expect_err(cause);
+    assert!(error.cause.contains(cause), "{error}, not {cause}");
+    assert_eq!(error.line, Some(line), "{error}");
+}
+
+#[test]
+fn a_short_config_parses_with_the_documented_defaults() {
+    let config = Config::parse(include_str!("../../fixtures/example.toml"), None).unwrap();
+    let rules = config.rules.iter();
+    let found: Vec<_> = rules
+        .map(|r| (r.action.name(), &r.on[..], r.limits.concurrency))
+        .collect();
+    let expected: [(_, &[_], _); 3] = [
+        ("webhook", &[Reason::Expired], 32),
+        ("redis", &[Reason::Expired], 64),
+        ("refresh", &[Reason::Refresh], 8),
+    ];
+    assert_eq!(found, expected);
+    assert_eq!(
+        config.rules[0].limits.retry_for,
+        Duration::from_secs(86_400)
+    );
+    assert!(config.listen.address().unwrap().ip().is_loopback());
+}
+
+#[test]
+fn a_file_as_people_save_and_type_it_reads_like_a_clean_one() {
+    let clean = format!("{HEAD}on = ['expired']\ntimeout = '5m'\nexec = ['x', '{{{{ key }}}}']\n");
+    let typed = clean
+        .replace('\n', "  \r\n")
+        .replace("'expired'", "' Expired'")
+        .replace("'5m'", "' 5 M '")
+        .replace("{{ key }}", "{{KEY}}")
+        .replace("'redis://", "' REDIS://")
+        .replace("'order:*'", "'order:* '");
+    let read = |text: &str| format!("{:?}", Config::parse(text, None).unwrap());
+    assert_eq!(read(&format!("\u{feff}{typed}")), read(&clean));
+}
+
+#[test]
+fn a_mistake_in_a_rule_is_named_with_its_line() {
+    for (setting, cause) in [
+        ("retries = 3", "unknown field `retries`"),
+        ("timeout = 30", "with its unit"),
+        ("timeout = '30'", "with its unit"),
+        ("retry_for = '99999y'", "365 days"),
+        ("concurrency = 0", "from 1 to 1024"),
+        ("rate = 0", "calls a second"),
+        ("rate = nan", "calls a second"),
+        ("on = ['deleted']", "one or more of"),
+        ("on = []", "one or more of"),
+        ("backoff = { min = '2s', max = '1s' }", "above its `max`"),
+        ("skip_if_exists = false", "belongs to"),
+        ("name = 'again'", "duplicate key"),
+    ] {
+        assert_refused(parse(&format!("log = {{}}\n{setting}")), 7, cause);
+    }
+    assert_refused(parse(""), 3, "this has none");
+    assert_refused(parse("log = {}\nexec = ['x']"), 3, "exec and log");
+    assert_refused(
+        parse("log = {}\n[[rule]]\nname = 'r'\nmatch = '*'\nlog = {}"),
+        8,
+        "already",
+    );
+    for (pattern, cause) in [
+        ("a:* b:*", "one glob"),
+        ("ebb:*", "never have events"),
+        ("", "a glob"),
+    ] {
+        let text = HEAD.replace("order:*", pattern) + "log = {}";
+        assert_refused(Config::parse(&text, None), 5, cause);
+    }
+}
+
+#[test]
+fn a_mistake_in_an_action_is_named_with_its_line() {
+    for (action, cause) in [
+        ("webhook = 'http://h/'", "a table with a `url`"),
+        (
+            "webhook = { url = 'http://h/', secret = 'x' }",
+            "unknown field `secret`",
+        ),
+        (
+            "webhook = { url = 'http://h/{{ captures[1] }}' }",
+            "has 1 wildcard",
+        ),
+        (
+            "webhook = { url = 'http://h/{{ member }}' }",
+            "members = true",
+        ),
+        ("webhook = { url = 'http://{{ key }}/' }", "not in its host"),
+        (
+            "webhook = { url = 'http://h/{{ key }}', batch = 9 }",
+            "a batch holds many",
+        ),
+        (
+            "webhook = { url = 'http://h/', headers = { 'a b' = 'c' } }",
+            "header's name",
+        ),
+        (
+            "webhook = { url = 'http://h/', headers = { Webhook-Id = 'c' } }",
+            "itself",
+        ),
+        (
+            "webhook = { url = 'http://h/', headers = { a = { var = 'c' } } }",
+            "`var`",
+        ),
+        (
+            "webhook = { url = 'http://h/', secret_env = 'A', secret_file = 'b' }",
+            "not from both",
+        ),
+        ("redis = []", "no commands"),
+        ("redis = [['DEL a']]", "its own string"),
+        ("redis = [['{{ key }}']]", "fixed name"),
+        ("redis = [['eval', 'return {{ key }}', '0']]", "run as code"),
+        ("redis = [['SELECT', '1']]", "connection"),
+        ("exec = []", "fixed name"),
+        (
+            "exec = ['/usr/bin/env', 'bash', '-ec', 'rm {{ key }}']",
+            "run by the shell",
+        ),
+        ("refresh = { url = 'http://h/' }", "missing field `ttl`"),
+        (
+            "refresh = { url = 'http://h/', ttl = '1s', jitter = 101 }",
+            "from 0 to 100",
+        ),
+        ("log = true", "an empty table"),
+    ] {
+        assert_refused(parse(action), 6, cause);
+    }
+    assert_refused(parse("exec = [\n'x',\n'{{ kye }}',\n]"), 8, "`kye`");
+}
+
+#[test]
+fn an_action_may_be_a_table_of_its_own_or_dotted_keys() {
+    for action in [
+        "[rule.webhook]\nurl = 'http://h/'\n[rule.webhook.headers.a]\nenv = 'A'",
+        "webhook.url = 'http://h/'\nwebhook.headers.a.env = 'A'",
+    ] {
+        assert_eq!(parse(action).unwrap().rules[0].action.name(), "webhook");
+    }
+}
+
+#[test]
+fn the_keyspace_source_refuses_rules_that_need_the_module() {
+    for (settings, cause) in [
+        ("exec = ['x', '{{ value.uid }}']", "needs the module"),
+        ("members = true\nlog = {}", "no events for members"),
+        ("on = ['refresh']\nlog = {}", "no `refresh` events"),
+        (
+            "refresh = { url = 'http://h/', ttl = '1s' }",
+            "no `refresh` events",
+        ),
+    ] {
+        let text = HEAD.replace("[redis]", "[redis]\nsource = 'keyspace'") + settings;
+        assert_refused(Config::parse(&text, None), 7, cause);
+    }
+}
+
+#[test]
+fn a_sentinel_url_lists_hosts_then_the_name_and_the_database() {
+    let config = RedisConfig::from_url("rediss+sentinel://u:p%40@a,b:7,[::1]/main/2").unwrap();
+    let nodes = vec![
+        Node::tcp("a", 26379),
+        Node::tcp("b", 7),
+        Node::tcp("::1", 26379),
+    ];
+    let primary = "main".into();
+    assert_eq!(config.seeds, Seeds::Sentinels { nodes, primary });
+    assert_eq!(
+        (config.db(), config.tls, config.login.password()),
+        (2, true, Some("p@"))
+    );
+}
+
+#[test]
+fn no_error_or_debug_output_shows_a_secret() {
+    for url in [
+        "redis://:hunter2@h:x",
+        "http://:hunter2@h",
+        "redis://:hunter2@h/x",
+        "redis+sentinel://:hunter2@h",
+    ] {
+        let error = RedisConfig::from_url(url).unwrap_err();
+        assert!(!error.cause.contains("hunter2"), "{error}");
+    }
+    for action in [
+        "webhook = { url = 'http://h/', secret_env = 'whsec_hunter2' }",
+        "webhook = { url = 'http://u:hunter2@h/' }",
+        "webhook = 'https://h/hunter2'",
+        "webhook = { url = 'http://h/', headers = 'Authorization: hunter2' }",
+    ] {
+        let error = parse(action).unwrap_err();
+        assert!(!error.cause.contains("hunter2"), "{error}");
+    }
+    let config = RedisConfig::from_url("redis://:hunter2@h").unwrap();
+    assert!(!format!("{config:?}").contains("hunter2"));
+}
