@@ -15,6 +15,7 @@ mod client;
 mod cluster;
 mod command;
 mod event;
+pub mod herd;
 mod http;
 mod port;
 mod process;
