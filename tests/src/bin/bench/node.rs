@@ -1,0 +1,103 @@
+//! A contender's running server, and what can be read off it.
+
+use std::ops::Deref;
+
+use anyhow::{Result, bail, ensure};
+use ebbtide_tests::Server;
+use parking_lot::Mutex;
+
+use crate::clock::{self, UnixMillis};
+use crate::contender::Contender;
+use crate::dataset::{Dataset, Deadlines};
+use crate::measure::usage;
+use crate::wire::{Batch, Pipe, Tally};
+
+pub struct Node {
+    pub contender: Contender,
+    server: Server,
+    pipe: Mutex<Pipe>,
+}
+
+impl Deref for Node {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+impl Node {
+    pub fn new(contender: Contender, server: Server) -> Result<Self> {
+        let pipe = Mutex::new(Pipe::open(server.port())?);
+        Ok(Self {
+            contender,
+            server,
+            pipe,
+        })
+    }
+
+    /// Sets one of the module's settings. A peer has none.
+    pub fn set_ebb(&self, setting: &str, value: &str) {
+        if self.contender.is_ebbtide() {
+            self.set(setting, value);
+            self.wait_for_stat("ebb_rescanning", 0);
+        }
+    }
+
+    pub fn send(&self, batch: &Batch) -> Result<Tally> {
+        self.pipe.lock().send(batch)
+    }
+
+    /// Seconds of the main thread's CPU that the batch took, and what it replied.
+    pub fn time(&self, batch: &Batch) -> Result<(f64, Tally)> {
+        let before = usage::main_thread_cpu(self.pid())?;
+        let tally = self.send(batch)?;
+        let cpu = usage::main_thread_cpu(self.pid())? - before;
+        ensure!(
+            tally.misses == 0,
+            "{} commands found nothing on {}",
+            tally.misses,
+            self.contender
+        );
+        Ok((cpu, tally))
+    }
+
+    /// Seconds of the main thread's CPU per command.
+    pub fn cost(&self, batch: &Batch) -> Result<f64> {
+        Ok(self.time(batch)?.0 / batch.commands() as f64)
+    }
+
+    /// Bytes that the server's allocator has handed out, to the module too.
+    pub fn memory(&self) -> f64 {
+        self.info("memory").int("used_memory") as f64
+    }
+
+    pub fn count(&self, command: &str) -> u64 {
+        self.run(command).int() as u64
+    }
+
+    /// Runs `load` on an empty server with a deadline that falls at least `quiet` ms after its end,
+    /// and not much later. A rehearsal on a tenth of the keys tells how long it will take.
+    pub fn load_ahead(
+        &self,
+        dataset: Dataset,
+        quiet: u64,
+        load: impl Fn(Dataset) -> Result<()>,
+    ) -> Result<UnixMillis> {
+        let (keys, start) = (dataset.keys.div_ceil(10), clock::now());
+        load(Dataset { keys, ..dataset })?;
+        let estimate = (clock::now() - start + 5) * 13;
+        for lead in [estimate, 2 * estimate, 5 * estimate] {
+            self.run("FLUSHALL SYNC");
+            let deadline = clock::now() + lead + quiet;
+            load(dataset.due(Deadlines::Equal(deadline)))?;
+            if clock::now() + quiet <= deadline {
+                return Ok(deadline);
+            }
+        }
+        bail!(
+            "{} was still loading at the deadline, three times: is the machine busy?",
+            self.contender
+        )
+    }
+}

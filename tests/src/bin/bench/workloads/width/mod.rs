@@ -1,0 +1,7 @@
+//! Every command beside its native twin, on shapes that nothing was tuned for. Worst ratio first.
+
+mod cases;
+pub mod deadlines;
+pub mod shapes;
+pub mod sizes;
+pub mod values;
