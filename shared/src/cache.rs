@@ -10,6 +10,8 @@
 //! refill empties that place. The lease lives in the key, value or no value, so that `DEL`,
 //! replication, snapshots and slot migration all treat it rightly without knowing of it.
 
+use std::fmt;
+
 use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +28,22 @@ const LEAST_NOTICE_MS: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token(pub u128);
+
+impl Token {
+    /// `None` for text that no token was ever shown as.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let digits = str::from_utf8(text)
+            .ok()
+            .filter(|digits| digits.len() == 32)?;
+        u128::from_str_radix(digits, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
 
 /// How long a fill lasts.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +91,23 @@ struct Terms {
     lease: Option<Box<Lease>>,
 }
 
+/// What [`CacheEntry::save_terms`] wrote, checked.
+pub struct SavedTerms {
+    has_value: bool,
+    terms: Terms,
+}
+
+impl SavedTerms {
+    pub fn parse(mut bytes: &[u8]) -> Result<Self, Damaged> {
+        codec::expect_version(&mut bytes)?;
+        let (has_value, terms): (bool, Terms) = codec::take(&mut bytes)?;
+        if !bytes.is_empty() {
+            return Err(Damaged("bytes follow a cache entry's terms"));
+        }
+        Ok(Self { has_value, terms })
+    }
+}
+
 /// Local to a node, since a hit replicates nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Demand {
@@ -116,7 +151,10 @@ impl CacheEntry {
 
     #[inline]
     pub fn fresh_value(&self, now: UnixMillis) -> Option<&[u8]> {
-        self.value().filter(|_| !self.terms.fresh_until.is_due(now))
+        let Terms {
+            fresh_until, end, ..
+        } = self.terms;
+        self.value().filter(|_| !fresh_until.min(end).is_due(now))
     }
 
     pub fn fresh_until(&self) -> UnixMillis {
@@ -142,7 +180,6 @@ impl CacheEntry {
         // Under a lease the TTL may be the lease's, so only a shorter one says anything.
         if self.terms.lease.is_none() || key_deadline < self.terms.end {
             self.terms.end = key_deadline;
-            self.terms.fresh_until = self.terms.fresh_until.min(key_deadline);
         }
     }
 
@@ -164,7 +201,7 @@ impl CacheEntry {
     /// Whether a fetch now is a plain hit, with no chance of a token.
     #[inline]
     pub fn is_settled(&self, now: UnixMillis) -> bool {
-        self.value.is_some() && now < self.refresh_from(0)
+        self.value.is_some() && now < self.refresh_from(0).min(self.terms.end)
     }
 
     /// The caller has taken any due value. A token means that the entry has changed.
@@ -319,13 +356,8 @@ impl CacheEntry {
     }
 
     /// Takes on saved terms. Where they call for a value and none is given, the present one stays.
-    pub fn load(&mut self, mut terms: &[u8], value: Option<&[u8]>) -> Result<(), Damaged> {
-        codec::expect_version(&mut terms)?;
-        let (has_value, loaded): (bool, Terms) = codec::take(&mut terms)?;
-        if !terms.is_empty() || loaded.fresh_until > loaded.end {
-            return Err(Damaged("a cache entry's terms are inconsistent"));
-        }
-        self.terms = loaded;
+    pub fn load(&mut self, SavedTerms { has_value, terms }: SavedTerms, value: Option<&[u8]>) {
+        self.terms = terms;
         match (has_value, value) {
             (false, _) => self.value = None,
             (true, None) => {}
@@ -334,7 +366,6 @@ impl CacheEntry {
                 self.demand = Demand::Unread;
             }
         }
-        Ok(())
     }
 
     /// The token, for comparing nodes.

@@ -35,14 +35,11 @@ pub trait Keyspace {
     fn elapsed_us(&mut self) -> u64;
 }
 
-/// What the host should do after a slice.
+/// How a slice ended.
 #[must_use]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sweep {
-    /// [`UnixMillis::NEVER`] when nothing is scheduled.
-    CaughtUp {
-        wake_at: UnixMillis,
-    },
+    CaughtUp,
     OutOfBudget,
 }
 
@@ -102,10 +99,15 @@ impl Cycle {
             // A database that uses up the round must not be first in the next one as well.
             self.next_db += round.dbs_left.min(1);
         }
-        let next_round = self.last_round_at.unwrap_or(now).plus(period_ms);
-        let earliest = schedule.borrow().earliest();
-        let wake_at = earliest.map_or(UnixMillis::NEVER, |(at, _)| at.max(next_round));
-        Sweep::CaughtUp { wake_at }
+        Sweep::CaughtUp
+    }
+
+    /// The earliest that a slice would visit anything, whatever the schedule holds.
+    pub fn rests_until(&self, strategy: Strategy) -> UnixMillis {
+        match (strategy, self.last_round_at) {
+            (Strategy::Sample { hz, .. }, Some(last)) => last.plus(1000 / hz),
+            _ => UnixMillis::DAWN,
+        }
     }
 
     fn run_in_order(
@@ -116,13 +118,13 @@ impl Cycle {
         keyspace: &mut impl Keyspace,
     ) -> Sweep {
         loop {
-            let (wake_at, db) = schedule
+            let Some((_, db)) = schedule
                 .borrow()
                 .earliest()
-                .unwrap_or((UnixMillis::NEVER, 0));
-            if !wake_at.is_due(now) {
-                return Sweep::CaughtUp { wake_at };
-            }
+                .filter(|(at, _)| at.is_due(now))
+            else {
+                return Sweep::CaughtUp;
+            };
             self.clear();
             let mut take = |entry: Entry<'_>| self.take(entry);
             schedule

@@ -1,6 +1,10 @@
 //! The vocabulary of the event stream: its keys, its fields and the words they hold.
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
 use strum::{Display, EnumString, FromRepr, IntoStaticStr};
+
+use crate::time::UnixMillis;
 
 /// Keys under this prefix belong to Ebbtide, and no pattern matches them.
 pub const RESERVED_PREFIX: &str = "ebb:";
@@ -20,7 +24,19 @@ pub mod field {
 }
 
 /// Why an event was written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    Serialize,
+    Deserialize,
+)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Reason {
     Expired,
@@ -31,7 +47,20 @@ pub enum Reason {
 }
 
 /// The type of the key. Ebbtide's collections go by the names of the native ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, FromRepr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    FromRepr,
+    Serialize,
+    Deserialize,
+)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 #[repr(u8)]
 pub enum KeyType {
@@ -46,7 +75,19 @@ pub enum KeyType {
 }
 
 /// How a whole collection was written into `value`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    Serialize,
+    Deserialize,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Encoding {
     Json,
@@ -55,11 +96,46 @@ pub enum Encoding {
 }
 
 /// Why an event has no value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    Serialize,
+    Deserialize,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Omitted {
     /// Larger than `ebb.event-max-value`.
     Size,
     /// The type, or this server, gives no way to read it.
     Unsupported,
+}
+
+/// An event before it is in the stream. Snapshots store it in this form, so neither its fields nor
+/// the variants of the enums in it may be reordered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record<'a> {
+    pub db: usize,
+    pub reason: Reason,
+    #[serde(borrow)]
+    pub key: &'a Bytes,
+    pub key_type: KeyType,
+    pub member: Option<&'a Bytes>,
+    pub deadline: Option<UnixMillis>,
+    pub content: Content<'a>,
+}
+
+/// What an event says of the value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content<'a> {
+    Nothing,
+    Raw(#[serde(borrow)] &'a Bytes),
+    Whole(Encoding, &'a Bytes),
+    Omitted(Omitted),
 }

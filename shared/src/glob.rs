@@ -140,6 +140,8 @@ fn class(negated: bool, mut pattern: &[u8]) -> (Token, &[u8]) {
 pub struct Patterns(Vec<Glob>);
 
 impl Patterns {
+    pub const NONE: Self = Self(Vec::new());
+
     pub fn parse(setting: impl AsRef<[u8]>) -> Self {
         let words = setting.as_ref().split(u8::is_ascii_whitespace);
         Self(words.filter(|w| !w.is_empty()).map(Glob::new).collect())

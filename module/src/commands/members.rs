@@ -1,0 +1,337 @@
+//! Commands that are the same for more than one type of collection.
+
+use std::ffi::CStr;
+
+use ebbtide_core::codec::NameList;
+use ebbtide_core::collection::Values;
+use ebbtide_core::event::KeyType;
+use ebbtide_core::glob::Glob;
+use ebbtide_core::map::Entry;
+use ebbtide_core::sorted::encode_score;
+use ebbtide_core::time::UnixMillis;
+
+use super::args::{self, SYNTAX, bytes_of};
+use super::listed::{self, Echo, Grammar, Options};
+use crate::host::command::Outcome;
+use crate::host::{Access, Ctx, OwnedStr, Str, server};
+use crate::random;
+use crate::types::{Flavor, HASH, Members};
+
+/// What a count reaps on its way. It counts the rest, which is some thirty times quicker.
+const REAP_WHILE_COUNTING: usize = 1024;
+/// A negative count may repeat members, so these bound a reply that the collection's size does not.
+const MAX_REPEATING_PICKS: usize = 1_000_000;
+const MAX_REPEATING_BYTES: usize = 512 * 1024 * 1024;
+const MAX_PATTERN_BYTES: usize = 16 * 1024;
+
+#[inline]
+pub fn one(
+    flavor: &'static Flavor,
+    reply: impl Fn(&Ctx, Option<Entry<'_>>),
+    ctx: &Ctx,
+    args: &[&Str],
+) -> Outcome {
+    let (mut members, name) = (Members::read(ctx, flavor, args[0])?, args[1].bytes());
+    members.reap_named([name]);
+    reply(ctx, members.get(name));
+    Ok(())
+}
+
+pub fn many(
+    flavor: &'static Flavor,
+    reply: impl Fn(&Ctx, Option<Entry<'_>>),
+    ctx: &Ctx,
+    args: &[&Str],
+) -> Outcome {
+    let (mut members, names) = (Members::read(ctx, flavor, args[0])?, &args[1..]);
+    members.reap_named(bytes_of(names));
+    ctx.reply_array(names.len());
+    bytes_of(names).for_each(|name| reply(ctx, members.get(name)));
+    Ok(())
+}
+
+pub fn reply_presence(ctx: &Ctx, entry: Option<Entry<'_>>) {
+    ctx.reply_int(entry.is_some().into());
+}
+
+pub fn count(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
+    let mut members = Members::read(ctx, flavor, args[0])?;
+    members.reap_some(REAP_WHILE_COUNTING);
+    ctx.reply_count(members.stored().count_live(members.now()));
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shown {
+    Names,
+    Values,
+    Both,
+}
+
+pub fn all(flavor: &'static Flavor, shown: Shown, ctx: &Ctx, args: &[&Str]) -> Outcome {
+    let mut members = Members::read(ctx, flavor, args[0])?;
+    members.reap_all();
+    let (stored, now) = (members.stored(), members.now());
+    let len = stored.count_live(now);
+    match (shown, flavor.key_type) {
+        (Shown::Both, _) => ctx.reply_map(len),
+        (_, KeyType::Set) => ctx.reply_set(len),
+        _ => ctx.reply_array(len),
+    }
+    stored.for_each_live(now, |entry| {
+        if shown != Shown::Values {
+            ctx.reply_bytes(entry.name);
+        }
+        if shown != Shown::Names {
+            ctx.reply_bytes(entry.value);
+        }
+    });
+    Ok(())
+}
+
+pub fn remove(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
+    let mut members = Members::write(ctx, flavor, args[0])?;
+    let names: Vec<_> = bytes_of(&args[1..]).collect();
+    ctx.reply_count(remove_named(
+        &mut members,
+        &names,
+        flavor.notices.removed,
+        |_| {},
+    ));
+    Ok(())
+}
+
+/// `EBB.REAP`. To a client it is only another way to delete.
+pub fn reap(ctx: &Ctx, args: &[&Str]) -> Outcome {
+    let names = NameList::parse(args[1].bytes()).map_err(|damaged| format!("ERR {damaged}"))?;
+    let key = ctx.open(args[0], Access::Write);
+    let flavor = Flavor::of(&key).unwrap_or(&HASH);
+    let mut members = Members::open(ctx, flavor, args[0], key, Access::Write)?;
+    ctx.reply_count(remove_named(
+        &mut members,
+        &names,
+        flavor.notices.expired,
+        |_| {},
+    ));
+    Ok(())
+}
+
+/// Shows each member to `removing` first, replicates the command, and returns how many there were.
+pub fn remove_named(
+    members: &mut Members<'_>,
+    names: &[&[u8]],
+    notice: &CStr,
+    removing: impl Fn(Option<Entry<'_>>),
+) -> usize {
+    members.reap_named(names.iter().copied());
+    let mut removed = 0;
+    for name in names {
+        let found = members.edit_existing(name, |slot| {
+            removing(slot.get());
+            slot.remove()
+        });
+        match found {
+            Some(_) => removed += 1,
+            None => removing(None),
+        }
+    }
+    if removed > 0 {
+        members.ctx.replicate_verbatim();
+        members.changed(&[notice]);
+    }
+    removed
+}
+
+/// Removes members that a pop has chosen, and replicates that choice.
+pub fn remove_popped(members: &mut Members<'_>, names: &[OwnedStr], notice: &CStr) {
+    if names.is_empty() {
+        return;
+    }
+    for name in names {
+        members.edit_existing(name.bytes(), |slot| slot.remove());
+    }
+    for batch in OwnedStr::borrow_all(names).chunks(1024) {
+        members
+            .ctx
+            .replicate(members.flavor.remove_command, &[members.name], batch);
+    }
+    members.changed(&[notice]);
+}
+
+pub fn random(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
+    let count = args.get(1).map(|count| args::integer(count)).transpose()?;
+    let with_values = match args.get(2..).unwrap_or_default() {
+        [] => false,
+        [word] if word.is("WITHVALUES") && flavor.values == Values::Bytes => true,
+        _ => return Err(SYNTAX.into()),
+    };
+    let too_many = || {
+        format!("ERR value is out of range, a negative count may return {MAX_REPEATING_PICKS} members and 512 MB").into()
+    };
+    let wanted = count.map_or(1, |count| count.unsigned_abs() as usize);
+    let repeating = count.is_none_or(|count| count < 0);
+    if repeating && wanted > MAX_REPEATING_PICKS {
+        return Err(too_many());
+    }
+
+    let mut members = Members::read(ctx, flavor, args[0])?;
+    members.reap_all();
+    let (stored, now) = (members.stored(), members.now());
+    let picks = random::with(|rng| {
+        if repeating {
+            stored.pick_repeating(wanted, now, rng)
+        } else {
+            stored.pick_distinct(wanted, now, rng)
+        }
+    });
+    let bytes = picks
+        .iter()
+        .map(|entry| entry.name.len() + if with_values { entry.value.len() } else { 0 });
+    if count.is_none() {
+        ctx.reply_optional(picks.first().map(|entry| entry.name));
+    } else if repeating && bytes.sum::<usize>() > MAX_REPEATING_BYTES {
+        return Err(too_many());
+    } else if with_values {
+        let start_pair = ctx.reply_pairs(picks.len());
+        for entry in picks {
+            start_pair();
+            ctx.reply_bytes(entry.name);
+            ctx.reply_bytes(entry.value);
+        }
+    } else {
+        ctx.reply_array(picks.len());
+        picks.iter().for_each(|entry| ctx.reply_bytes(entry.name));
+    }
+    Ok(())
+}
+
+pub fn scan(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
+    let cursor = str::from_utf8(args[1].bytes())
+        .ok()
+        .and_then(|cursor| cursor.parse().ok());
+    let mut cursor: u64 = cursor.ok_or("ERR invalid cursor")?;
+    let members = Members::read(ctx, flavor, args[0])?;
+    let (stored, now) = (members.stored(), members.now());
+
+    let (mut pattern, mut count, mut with_values) = (None, 10, flavor.values != Values::None);
+    // Redis does not look at the options for a missing key.
+    let mut rest = if stored.is_empty() { &[] } else { &args[2..] };
+    loop {
+        rest = match rest {
+            [] => break,
+            [word, glob, rest @ ..] if word.is("MATCH") => {
+                if glob.bytes().len() > MAX_PATTERN_BYTES {
+                    return Err(format!(
+                        "ERR a pattern may take at most {MAX_PATTERN_BYTES} bytes"
+                    )
+                    .into());
+                }
+                pattern = Some(Glob::new(glob.bytes()));
+                rest
+            }
+            [word, number, rest @ ..] if word.is("COUNT") => {
+                count = usize::try_from(args::integer(number)?)
+                    .ok()
+                    .filter(|count| *count > 0)
+                    .ok_or(SYNTAX)?;
+                rest
+            }
+            [word, rest @ ..] if word.is("NOVALUES") => {
+                if flavor.values != Values::Bytes {
+                    return Err("ERR NOVALUES option can only be used in HSCAN".into());
+                }
+                with_values = false;
+                rest
+            }
+            _ => return Err(SYNTAX.into()),
+        };
+    }
+
+    let (mut found, mut seen) = (Vec::new(), 0);
+    loop {
+        cursor = stored.scan(cursor, |entry| {
+            seen += 1;
+            if !entry.deadline.is_due(now)
+                && pattern.as_ref().is_none_or(|glob| glob.matches(entry.name))
+            {
+                found.push(entry);
+            }
+        });
+        if cursor == 0 || seen >= count {
+            break;
+        }
+    }
+    ctx.reply_array(2);
+    ctx.reply_bytes(itoa::Buffer::new().format(cursor).as_bytes());
+    ctx.reply_array(found.len() * (1 + usize::from(with_values)));
+    for entry in found {
+        ctx.reply_bytes(entry.name);
+        if with_values {
+            flavor.show(entry.value, |value| ctx.reply_optional(value));
+        }
+    }
+    Ok(())
+}
+
+pub const ADD: Grammar = Grammar {
+    adds: true,
+    instead_of_time: Some("KEEPTTL"),
+    conditions: (&[], ""),
+};
+
+/// `EBB.SADDEX` and `EBB.ZADDEX`
+pub fn add_with_ttl(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
+    let options = ADD.parse(ctx, flavor, &args[1..], None, server::now())?;
+    let mut scores = Vec::new();
+    if flavor.values == Values::Scores {
+        scores = options
+            .list
+            .items()
+            .map(|item| args::score(item[0]).map(encode_score))
+            .collect::<Outcome<_>>()?;
+    }
+    let mut members = Members::write(ctx, flavor, args[0])?;
+    members.reap_named(options.list.names());
+    let mut scores = scores.iter();
+    ctx.reply_count(put_listed(&mut members, &options, |_| {
+        scores.next().map_or(&[], |score| score)
+    }));
+    Ok(())
+}
+
+/// Stores each listed member with the TTL that the options give, and returns how many are new.
+#[inline]
+pub fn put_listed<'a: 'v, 'v>(
+    members: &mut Members<'_>,
+    options: &Options<'a>,
+    mut value_of: impl FnMut(&'a [&'a Str]) -> &'v [u8],
+) -> usize {
+    let (list, mut added) = (options.list, 0);
+    let mut put = |members: &mut Members<'_>, item: &'a [&'a Str], deadline: UnixMillis| {
+        let value = value_of(item);
+        members.edit(list.name(item), |slot| {
+            let old = slot.deadline();
+            added += usize::from(old.is_none());
+            slot.put(
+                value,
+                old.filter(|_| options.instead_of_time).unwrap_or(deadline),
+            );
+        });
+        true
+    };
+    let notice = members.flavor.notices.added;
+    match options.expiry {
+        Some(expiry) => {
+            listed::stamp(members, list, expiry, Echo::Add, put);
+            listed::finish_stamping(members, list, expiry, Some(notice));
+        }
+        None => {
+            for item in list.items() {
+                put(members, item, UnixMillis::NEVER);
+            }
+            members.ctx.replicate_verbatim();
+            members.changed(&[notice]);
+        }
+    }
+    added
+}

@@ -1,0 +1,80 @@
+//! The `EBB.` commands. Each handler parses everything, changes the value, replicates and replies.
+
+mod args;
+mod cache;
+mod decimal;
+mod hash;
+mod listed;
+#[cfg(test)]
+mod manual;
+mod members;
+mod range;
+mod server;
+mod set;
+mod syntax;
+mod table;
+mod ttl;
+mod zset;
+
+use self::table::{Command, Effect};
+use crate::host::Ctx;
+use crate::host::command::{self, Definition, KeyUse};
+
+pub fn register(ctx: &Ctx) -> Result<(), String> {
+    for group in table::groups() {
+        for command in &group.commands {
+            let arguments = syntax::parse(&command.syntax);
+            let (flags, categories, key_uses) = traits(command);
+            let flags = words([flags, if command.fast { "fast" } else { "" }]);
+            let categories = words([
+                categories,
+                group.category,
+                if command.fast { "fast" } else { "slow" },
+            ]);
+            let definition = Definition {
+                name: &format!("ebb.{}", command.name.to_lowercase()),
+                entry: command.entry,
+                flags: &flags,
+                categories: &categories,
+                summary: command.summary,
+                complexity: command.complexity,
+                arity: syntax::arity(&arguments),
+                key_uses,
+                arguments: &arguments,
+            };
+            command::register(ctx, &definition)?;
+        }
+    }
+    Ok(())
+}
+
+fn words<const N: usize>(parts: [&str; N]) -> String {
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// The command's flags, its ACL categories, and what it does to each key.
+fn traits(command: &Command) -> (&'static str, &'static str, &'static [KeyUse]) {
+    const READ: KeyUse = KeyUse::READ_ONLY.union(KeyUse::REVEALS);
+    const UPDATE: KeyUse = KeyUse::READ_WRITE.union(KeyUse::UPDATES);
+    const READ_UPDATE: KeyUse = UPDATE.union(KeyUse::REVEALS);
+    const DELETE: KeyUse = KeyUse::READ_WRITE.union(KeyUse::DELETES);
+    const TAKE: KeyUse = DELETE.union(KeyUse::REVEALS);
+    const OVERWRITE: KeyUse = KeyUse::OVERWRITE.union(KeyUse::UPDATES);
+    match command.effect {
+        Effect::Reads => ("readonly", "read", &[READ]),
+        Effect::Adds => ("write deny-oom", "write", &[UPDATE]),
+        Effect::Increments => ("write deny-oom", "write", &[READ_UPDATE]),
+        Effect::Updates => ("write", "write", &[UPDATE]),
+        Effect::ReadsAndUpdates => ("write", "write", &[READ_UPDATE]),
+        Effect::Waits => ("write", "write blocking", &[READ_UPDATE]),
+        Effect::Removes => ("write", "write", &[DELETE]),
+        Effect::Takes => ("write", "write", &[TAKE]),
+        Effect::Copies => ("write deny-oom", "write keyspace", &[READ, OVERWRITE]),
+        Effect::Reports => ("readonly", "read keyspace", &[]),
+        Effect::Administers => ("admin", "admin dangerous", &[]),
+    }
+}

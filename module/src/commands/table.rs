@@ -1,0 +1,198 @@
+//! Every command, once. Registration, `COMMAND DOCS` and the manual's reference all come from here.
+
+use self::Effect::*;
+use super::args::Unit;
+use super::members::{self, Shown};
+use super::{cache, hash, range, server, set, ttl, zset};
+use crate::host::command::{Entry, Handler, Outcome};
+use crate::host::{Ctx, Str};
+use crate::types::{HASH, SET, ZSET};
+use crate::{events, expiry};
+use ebbtide_core::sorted::Direction::{Ascending, Descending};
+
+pub struct Group {
+    #[cfg_attr(not(test), allow(dead_code, reason = "only the manual shows it"))]
+    pub title: &'static str,
+    /// The ACL category of the type.
+    pub category: &'static str,
+    pub commands: Vec<Command>,
+}
+
+pub struct Command {
+    pub name: String,
+    pub syntax: String,
+    pub effect: Effect,
+    pub fast: bool,
+    pub complexity: &'static str,
+    pub summary: &'static str,
+    pub entry: Entry,
+}
+
+#[derive(Clone, Copy)]
+pub enum Effect {
+    Reads,
+    /// Refused at `maxmemory`, as is `Increments`.
+    Adds,
+    Increments,
+    Updates,
+    ReadsAndUpdates,
+    Waits,
+    Removes,
+    Takes,
+    Copies,
+    Reports,
+    Administers,
+}
+
+const ONE: &str = "O(1)";
+const EACH: &str = "O(1) for each member named";
+const LOG: &str = "O(log N)";
+const EACH_LOG: &str = "O(log N) for each member";
+const ALL: &str = "O(N)";
+const PICKS: &str = "O(count)";
+const COUNT: &str = "O(1), plus the members that are due";
+const STEP: &str = "O(1) for each call";
+
+/// `name, syntax, effect, complexity, summary => handler(arguments before the usual two)`
+macro_rules! commands {
+    ($($name:expr, $syntax:expr, $effect:expr, $complexity:expr, $summary:literal => $($handler:ident)::+ $(($($bound:expr),+))?;)*) => {
+        vec![$({
+            struct This;
+            impl Handler for This {
+                #[inline]
+                fn run(ctx: &Ctx, args: &[&Str]) -> Outcome {
+                    let outcome = $($handler)::+($($($bound,)+)? ctx, args);
+                    events::write_raised(ctx);
+                    outcome
+                }
+            }
+            Command {
+                name: $name.into(),
+                syntax: $syntax.into(),
+                effect: $effect,
+                fast: [ONE, EACH, LOG, EACH_LOG, COUNT].contains(&$complexity),
+                complexity: $complexity,
+                summary: $summary,
+                entry: Entry::of::<This>(),
+            }
+        }),*]
+    };
+}
+
+/// The TTL commands of one type of collection.
+macro_rules! ttl_commands {
+    ($letter:literal, $flavor:expr, $list:expr) => {{
+        let name = |rest| format!("{}{rest}", $letter);
+        let listed = format!("key {}", $list);
+        let setter = |time, jitter| format!("key {time} [NX | XX | GT | LT] {jitter}{}", $list);
+        let jitter = "[JITTER percent] ";
+        commands! {
+            name("EXPIRE"), setter("seconds", jitter), Updates, EACH, "Gives members a TTL in seconds." => ttl::expire(&$flavor, Unit::Seconds);
+            name("PEXPIRE"), setter("milliseconds", jitter), Updates, EACH, "Gives members a TTL in milliseconds." => ttl::expire(&$flavor, Unit::Millis);
+            name("EXPIREAT"), setter("unix-time-seconds", ""), Updates, EACH, "Gives members a deadline in seconds." => ttl::expire(&$flavor, Unit::AtSeconds);
+            name("PEXPIREAT"), setter("unix-time-milliseconds", ""), Updates, EACH, "Gives members a deadline in milliseconds." => ttl::expire(&$flavor, Unit::AtMillis);
+            name("TTL"), &listed, Reads, EACH, "Returns members' TTLs in seconds." => ttl::report(&$flavor, Unit::Seconds);
+            name("PTTL"), &listed, Reads, EACH, "Returns members' TTLs in milliseconds." => ttl::report(&$flavor, Unit::Millis);
+            name("EXPIRETIME"), &listed, Reads, EACH, "Returns members' deadlines in seconds." => ttl::report(&$flavor, Unit::AtSeconds);
+            name("PEXPIRETIME"), &listed, Reads, EACH, "Returns members' deadlines in milliseconds." => ttl::report(&$flavor, Unit::AtMillis);
+            name("PERSIST"), &listed, Updates, EACH, "Removes members' TTLs." => ttl::persist(&$flavor);
+        }
+    }};
+}
+
+const TIMES: &str =
+    "EX seconds | PX milliseconds | EXAT unix-time-seconds | PXAT unix-time-milliseconds";
+const FIELDS: &str = "FIELDS numfields field...";
+const MEMBERS: &str = "MEMBERS nummembers member...";
+const SCAN: &str = "key cursor [MATCH pattern] [COUNT count]";
+
+#[rustfmt::skip]
+pub fn groups() -> [Group; 6] {
+    let mut hashes = commands! {
+        "HSET", "key <field value>...", Adds, EACH, "Sets fields, and clears their TTLs." => hash::set;
+        "HSETNX", "key field value", Adds, ONE, "Sets a field that does not exist." => hash::set_if_absent;
+        "HSETEX", format!("key [FNX | FXX] [{TIMES} | KEEPTTL] [JITTER percent] FIELDS numfields <field value>..."), Adds, EACH, "Sets fields and their TTLs." => hash::set_with_ttl;
+        "HGET", "key field", Reads, ONE, "Returns a field's value." => members::one(&HASH, hash::reply_value);
+        "HMGET", "key field...", Reads, EACH, "Returns fields' values." => members::many(&HASH, hash::reply_value);
+        "HGETEX", format!("key [{TIMES} | PERSIST] [JITTER percent] {FIELDS}"), ReadsAndUpdates, EACH, "Returns fields' values and changes their TTLs." => hash::get_with_ttl;
+        "HGETDEL", format!("key {FIELDS}"), Takes, EACH, "Returns fields' values and deletes them." => hash::take;
+        "HGETALL", "key", Reads, ALL, "Returns all fields and values." => members::all(&HASH, Shown::Both);
+        "HKEYS", "key", Reads, ALL, "Returns all fields." => members::all(&HASH, Shown::Names);
+        "HVALS", "key", Reads, ALL, "Returns all values." => members::all(&HASH, Shown::Values);
+        "HEXISTS", "key field", Reads, ONE, "Says whether a field exists." => members::one(&HASH, members::reply_presence);
+        "HLEN", "key", Reads, COUNT, "Counts the fields." => members::count(&HASH);
+        "HSTRLEN", "key field", Reads, ONE, "Returns the length of a field's value." => members::one(&HASH, hash::reply_length);
+        "HDEL", "key field...", Removes, EACH, "Deletes fields." => members::remove(&HASH);
+        "HINCRBY", "key field increment", Increments, ONE, "Adds an integer to a field, and keeps its TTL." => hash::increment;
+        "HINCRBYFLOAT", "key field amount", Increments, ONE, "Adds a number to a field, and keeps its TTL." => hash::increment_float;
+        "HRANDFIELD", "key [count [WITHVALUES]]", Reads, PICKS, "Returns random fields." => members::random(&HASH);
+        "HSCAN", format!("{SCAN} [NOVALUES]"), Reads, STEP, "Iterates over fields and values." => members::scan(&HASH);
+    };
+    hashes.extend(ttl_commands!("H", HASH, FIELDS));
+
+    let mut sets = commands! {
+        "SADD", "key member...", Adds, EACH, "Adds members. One that exists keeps its TTL." => set::add;
+        "SADDEX", format!("key [{TIMES} | KEEPTTL] [JITTER percent] {MEMBERS}"), Adds, EACH, "Adds members and sets their TTLs. Returns how many are new." => members::add_with_ttl(&SET);
+        "SREM", "key member...", Removes, EACH, "Removes members." => members::remove(&SET);
+        "SISMEMBER", "key member", Reads, ONE, "Says whether a member exists." => members::one(&SET, members::reply_presence);
+        "SMISMEMBER", "key member...", Reads, EACH, "Says whether each member exists." => members::many(&SET, members::reply_presence);
+        "SCARD", "key", Reads, COUNT, "Counts the members." => members::count(&SET);
+        "SMEMBERS", "key", Reads, ALL, "Returns all members." => members::all(&SET, Shown::Names);
+        "SPOP", "key [count]", Takes, PICKS, "Removes and returns random members." => set::pop;
+        "SRANDMEMBER", "key [count]", Reads, PICKS, "Returns random members." => members::random(&SET);
+        "SSCAN", SCAN, Reads, STEP, "Iterates over members." => members::scan(&SET);
+        "SINTER", "key...", Reads, ALL, "Returns the members that are in every set." => set::intersection;
+        "SUNION", "key...", Reads, ALL, "Returns the members that are in any set." => set::union;
+        "SDIFF", "key...", Reads, ALL, "Returns the members of the first set that are in no other." => set::difference;
+    };
+    sets.extend(ttl_commands!("S", SET, MEMBERS));
+
+    let mut sorted_sets = commands! {
+        "ZADD", "key [NX | XX] [GT | LT] [CH] [INCR] <score member>...", Adds, EACH_LOG, "Adds members or changes their scores. One that exists keeps its TTL." => zset::add;
+        "ZADDEX", format!("key [{TIMES} | KEEPTTL] [JITTER percent] MEMBERS nummembers <score member>..."), Adds, EACH_LOG, "Sets members' scores and TTLs. Returns how many are new." => members::add_with_ttl(&ZSET);
+        "ZREM", "key member...", Removes, EACH_LOG, "Removes members." => members::remove(&ZSET);
+        "ZSCORE", "key member", Reads, ONE, "Returns a member's score." => members::one(&ZSET, zset::reply_score);
+        "ZMSCORE", "key member...", Reads, EACH, "Returns members' scores." => members::many(&ZSET, zset::reply_score);
+        "ZINCRBY", "key amount member", Increments, LOG, "Adds to a member's score, and keeps its TTL." => zset::increment;
+        "ZCARD", "key", Reads, COUNT, "Counts the members." => members::count(&ZSET);
+        "ZCOUNT", "key min max", Reads, LOG, "Counts the members in a range of scores." => range::count;
+        "ZRANK", "key member [WITHSCORE]", Reads, LOG, "Returns a member's rank, from the lowest score." => zset::rank(Ascending);
+        "ZREVRANK", "key member [WITHSCORE]", Reads, LOG, "Returns a member's rank, from the highest score." => zset::rank(Descending);
+        "ZRANGE", "key start stop [BYSCORE | BYLEX] [REV] [LIMIT offset count] [WITHSCORES]", Reads, "O(log N), plus the members returned", "Returns a range of members by rank, score or name." => range::list;
+        "ZPOPMIN", "key [count]", Takes, EACH_LOG, "Removes and returns the members with the lowest scores." => zset::pop(Ascending);
+        "ZPOPMAX", "key [count]", Takes, EACH_LOG, "Removes and returns the members with the highest scores." => zset::pop(Descending);
+        "ZSCAN", SCAN, Reads, STEP, "Iterates over members and scores." => members::scan(&ZSET);
+    };
+    sorted_sets.extend(ttl_commands!("Z", ZSET, MEMBERS));
+
+    let cache_entries = commands! {
+        "SET", format!("key value <{TIMES}> [STALE milliseconds] [JITTER percent] [CEILING milliseconds] [TOKEN token]"), Adds, ONE, "Fills an entry. Returns nil if the token is void." => cache::set;
+        "GET", "key", Reads, ONE, "Returns the value while it is fresh. Never takes a lease." => cache::get;
+        "GETEX", "key <EX seconds | PX milliseconds> [JITTER percent]", ReadsAndUpdates, ONE, "Returns a fresh value and slides its TTL, within its ceiling." => cache::get_and_slide;
+        "FETCH", "key [LEASE milliseconds] [BLOCK milliseconds]", Waits, ONE, "Returns the state, the value, and a token if the caller is to refill." => cache::fetch;
+        "LEASE", "key milliseconds", Updates, ONE, "Returns a token for an entry that nobody is refilling, or nil." => cache::lease;
+        "RELEASE", "key token [RETRY milliseconds]", Updates, ONE, "Passes the lease on, now or after RETRY. Returns 0 if the token is void." => cache::release;
+        "INVALIDATE", "key", Updates, ONE, "Makes the entry stale and its lease void. Returns 0 if there is neither." => cache::invalidate;
+    };
+
+    let operating = commands! {
+        "FORECAST", "seconds buckets", Reports, "O(1): large keyspaces are sampled", "Returns each coming interval's start, keys due and members due." => server::forecast;
+        "STREAMS", "", Reports, "O(1) for each stream", "Returns this node's event streams, first the one that it writes." => server::streams;
+        "RESETSTAT", "", Administers, ONE, "Zeroes the counters and the lag in INFO ebb." => server::reset_stats;
+    };
+
+    let internal = commands! {
+        "REAP", "key names", Removes, EACH, "Removes members that have expired on the primary." => members::reap;
+        "APPLY", "key unix-time-milliseconds terms [value]", Adds, ONE, "Gives a cache entry the state that it has on the primary." => cache::apply;
+        "COPY", "source destination [DB db] [REPLACE]", Copies, ALL, "Runs COPY to another database on Valkey 9.1.0." => expiry::valkey91::copy;
+    };
+
+    [
+        Group { title: "Hashes", category: "hash", commands: hashes },
+        Group { title: "Sets", category: "set", commands: sets },
+        Group { title: "Sorted sets", category: "sortedset", commands: sorted_sets },
+        Group { title: "Cache entries", category: "string", commands: cache_entries },
+        Group { title: "Server", category: "", commands: operating },
+        Group { title: "Internal", category: "", commands: internal },
+    ]
+}

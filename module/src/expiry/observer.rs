@@ -1,0 +1,159 @@
+//! Hearing what the server does to keys.
+//!
+//! Every client pays a little for each subscription, so nothing is heard of keys until there is a
+//! pattern or a key of Ebbtide's, and then as little as will do.
+
+use super::{
+    SCHEDULE, redis70, removal, rescan, reschedule, server_cycle, suspects, timer, valkey91,
+};
+use crate::events::cluster;
+use crate::host::hooks::{self, Cause, Listener, ServerEvent};
+use crate::host::{Access, Class, Ctx, Flag, Global, Key, Str, server};
+use crate::settings;
+use crate::types::waiters;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Listening {
+    No,
+    /// There is nothing to hear during loading, since the schedule is rebuilt afterwards.
+    AfterLoading,
+    Yes,
+}
+
+static LISTENING: Flag<Listening> = Global::cell(Listening::No);
+static LOADING: Flag = Global::cell(false);
+
+struct Observer;
+
+pub(super) fn install() {
+    hooks::subscribe_to_server_events::<Observer>();
+}
+
+#[inline]
+pub(super) fn is_loading() -> bool {
+    LOADING.get()
+}
+
+/// Starts hearing of keys, for good.
+#[inline]
+pub fn listen() {
+    match LISTENING.get() {
+        Listening::Yes => {}
+        _ if is_loading() => listen_after_loading(),
+        _ => subscribe(),
+    }
+}
+
+/// For the server's start, when it cannot be known whether loading is yet to come.
+pub(super) fn listen_after_loading() {
+    LISTENING.set(Listening::AfterLoading);
+}
+
+/// Whether the module is in use, and so listening from now on.
+pub(super) fn resume() -> bool {
+    if LISTENING.get() == Listening::AfterLoading {
+        listen();
+    }
+    LISTENING.get() == Listening::Yes
+}
+
+#[cold]
+fn subscribe() {
+    LISTENING.set(Listening::Yes);
+    let classes = if server::has_key_events() {
+        Class::GENERIC
+    } else {
+        redis70::CLASSES
+    };
+    hooks::subscribe_to_notifications::<Observer>(classes);
+    hooks::subscribe_to_removals::<Observer>();
+    valkey91::install();
+    cluster::start_sweep();
+}
+
+impl Listener for Observer {
+    #[inline]
+    fn notified(ctx: &Ctx, event: &[u8], name: &Str) {
+        match event {
+            _ if is_loading() => {}
+            b"expire" | b"persist" if settings::is_watched(name.bytes()) => review(ctx, name),
+            b"expire" | b"persist" => return,
+            b"rename_from" | b"move_from" => removal::retract(name),
+            b"rename_to" | b"move_to" | b"copy_to" | b"restore" => {
+                cluster::key_arrived(ctx.db(), name.bytes());
+                review(ctx, name);
+            }
+            _ => {}
+        }
+        redis70::notified(ctx, event, name);
+        valkey91::restore_selection(ctx, event);
+    }
+
+    #[inline]
+    fn key_leaving(ctx: &Ctx, cause: Cause, key: &mut Key) {
+        if !is_loading() {
+            removal::key_leaving(ctx, cause, key);
+        }
+    }
+
+    fn server_event(ctx: &Ctx, event: ServerEvent) {
+        match event {
+            ServerEvent::Cron => {
+                cluster::forget_serialized();
+                server_cycle::cron_ran();
+                if suspects::any() {
+                    timer::wake();
+                }
+            }
+            ServerEvent::RoleChanged => {
+                if resume() {
+                    cluster::start_sweep();
+                    timer::wake();
+                }
+            }
+            ServerEvent::Flushed(db) => {
+                super::clear(db);
+                waiters::look_soon_everywhere();
+            }
+            ServerEvent::Swapped(a, b) => {
+                SCHEDULE.borrow_mut().swap(a, b);
+                waiters::look_soon_everywhere();
+                if rescan::is_running() || suspects::any() {
+                    rescan::start();
+                }
+            }
+            ServerEvent::LoadingStarted => LOADING.set(true),
+            ServerEvent::LoadingEnded => {
+                LOADING.set(false);
+                if resume() {
+                    super::clear(None);
+                    rescan::after_loading(ctx);
+                    cluster::start_sweep();
+                }
+            }
+            ServerEvent::MigrationStarted => cluster::migration_started(),
+            ServerEvent::MigrationEnded | ServerEvent::SlotsDropped => {
+                if matches!(event, ServerEvent::MigrationEnded) {
+                    cluster::migration_ended();
+                }
+                if resume() {
+                    rescan::start();
+                    cluster::start_sweep();
+                    waiters::look_soon_everywhere();
+                }
+            }
+        }
+    }
+}
+
+/// Schedules a key that has just been written.
+pub(super) fn review(ctx: &Ctx, name: &Str) {
+    let db = ctx.db();
+    let mut key = ctx.open(name, Access::Inspect);
+    if key.exists() {
+        suspects::clear_latest(db, name.bytes());
+        reschedule(db, name.bytes(), &mut key);
+    } else {
+        suspects::add(db, name.bytes());
+    }
+}

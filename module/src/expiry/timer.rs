@@ -1,0 +1,173 @@
+//! The timer: one slice of background work at a time, and sleep when there is none.
+
+use std::time::Instant;
+
+use ebbtide_core::cycle::{Cycle, Strategy, Sweep};
+use ebbtide_core::pacer::{self, Turn};
+use ebbtide_core::time::UnixMillis;
+use rand::rngs::SmallRng;
+
+use super::visit::Slice;
+use super::{SCHEDULE, observer, rescan, server_cycle, suspects};
+use crate::authority::Authority;
+use crate::events::{self, cluster};
+use crate::host::hooks::{Filter, FilteredCommand, Listener};
+use crate::host::{self, Ctx, Flag, Global, Shared, alarm, server};
+use crate::types::waiters;
+use crate::{settings, stats};
+
+/// The server does not say when a pause ends.
+pub const PAUSE_POLL_MS: u64 = 2;
+const AFTER_PANIC_MS: u64 = 100;
+
+/// When the alarm is set for. [`UnixMillis::DAWN`] also while a slice runs or a backlog lasts.
+static ALARM: Flag<UnixMillis> = Global::cell(UnixMillis::NEVER);
+/// No visit happens earlier: the sampler's next round, or never on a replica.
+static VISITS_FROM: Flag<UnixMillis> = Global::cell(UnixMillis::DAWN);
+static IN_SLICE: Flag = Global::cell(false);
+static CYCLE: Shared<Option<(Cycle, SmallRng)>> = Global::new(None);
+
+/// When the last slice ended, if it left a backlog.
+static BACKLOG_SINCE: Flag<Option<Instant>> = Global::cell(None);
+static CLIENTS: Filter = Filter::new();
+static CLIENTS_ACTIVE: Flag = Global::cell(false);
+
+struct Clients;
+
+impl Listener for Clients {
+    fn command_arrived(_: &FilteredCommand) {
+        CLIENTS_ACTIVE.set(true);
+    }
+}
+
+pub(super) fn install() -> Result<(), String> {
+    alarm::install(ring)
+}
+
+pub fn in_slice() -> bool {
+    IN_SLICE.get()
+}
+
+/// Runs a slice as soon as the current command is over.
+pub fn wake() {
+    wake_by(UnixMillis::DAWN);
+}
+
+#[inline]
+pub fn wake_by(at: UnixMillis) {
+    if at < ALARM.get() {
+        ALARM.set(at);
+        alarm::set(Some(at.as_micros()));
+    }
+}
+
+#[inline]
+pub(super) fn wake_for_visit(at: UnixMillis) {
+    wake_by(at.max(VISITS_FROM.get()));
+}
+
+fn ring(ctx: &Ctx) {
+    ALARM.set(UnixMillis::DAWN);
+    let turn = BACKLOG_SINCE.get().map_or(
+        Turn::Work {
+            budget_us: pacer::SLICE_US,
+        },
+        |since| {
+            pacer::next_turn(
+                since.elapsed().as_micros() as u64,
+                CLIENTS_ACTIVE.take(),
+                settings::EFFORT.get(),
+            )
+        },
+    );
+    let Turn::Work { budget_us } = turn else {
+        return alarm::set(Some(server::wall_clock_us() + pacer::LISTEN_US));
+    };
+    stats::WAKEUPS.add(1);
+    IN_SLICE.set(true);
+    let next = host::guard(|| run_slice(ctx, budget_us));
+    IN_SLICE.set(false);
+    match next.unwrap_or(Next::SleepUntil(server::now().plus(AFTER_PANIC_MS))) {
+        Next::Backlog => {
+            stats::SLICES_EXHAUSTED.add(1);
+            CLIENTS.enable::<Clients>();
+            BACKLOG_SINCE.set(Some(Instant::now()));
+            alarm::set(Some(0));
+        }
+        Next::SleepUntil(at) => {
+            CLIENTS.disable();
+            BACKLOG_SINCE.set(None);
+            ALARM.set(at);
+            alarm::set(at.finite().map(UnixMillis::as_micros));
+        }
+    }
+}
+
+enum Next {
+    Backlog,
+    SleepUntil(UnixMillis),
+}
+
+fn run_slice(ctx: &Ctx, budget_us: u64) -> Next {
+    observer::resume();
+    let (authority, now, strategy) = (Authority::of(ctx), server::now(), settings::strategy());
+    let visiting = authority.is_primary() && settings::ACTIVE_EXPIRE.get() == 1;
+    let mut cycle = CYCLE.borrow_mut();
+    let (cycle, rng) = cycle.get_or_insert_with(|| (Cycle::default(), rand::make_rng()));
+
+    let mut slice = Slice {
+        ctx,
+        now,
+        started: Instant::now(),
+        met_expired_key: false,
+    };
+    let behind = visiting
+        && authority == Authority::Decides
+        && cycle.run(strategy, &SCHEDULE, now, budget_us, &mut slice, rng) == Sweep::OutOfBudget;
+    server_cycle::slice_ended(
+        ctx,
+        behind && slice.met_expired_key && strategy == Strategy::Deadline,
+    );
+    // Chores get time of their own, or a long storm would starve them.
+    if do_chores(ctx, authority, budget_us) == Sweep::OutOfBudget || behind {
+        return Next::Backlog;
+    }
+
+    VISITS_FROM.set(if visiting {
+        cycle.rests_until(strategy)
+    } else {
+        UnixMillis::NEVER
+    });
+    let first_hint = SCHEDULE.borrow().earliest();
+    let next_visit = first_hint.map_or(UnixMillis::NEVER, |(at, _)| at.max(VISITS_FROM.get()));
+    let next_write = if events::has_deferred() {
+        now
+    } else {
+        next_visit.min(cluster::next_move())
+    };
+    Next::SleepUntil(waiters::next_look().min(match authority {
+        Authority::Decides => next_write,
+        Authority::Paused => next_write.max(now.plus(PAUSE_POLL_MS)),
+        Authority::Follows | Authority::Obeys => UnixMillis::NEVER,
+    }))
+}
+
+/// Everything but visits, most urgent first.
+fn do_chores(ctx: &Ctx, authority: Authority, budget_us: u64) -> Sweep {
+    let started = Instant::now();
+    loop {
+        events::write_raised_by_timer(ctx);
+        if started.elapsed().as_micros() as u64 >= budget_us {
+            return Sweep::OutOfBudget;
+        }
+        let worked = waiters::serve_next(ctx)
+            || authority != Authority::Paused && events::write_deferred(ctx)
+            || authority == Authority::Decides && cluster::move_staged(ctx)
+            || suspects::step(ctx, authority)
+            || cluster::sweep_step(ctx)
+            || rescan::step(ctx);
+        if !worked {
+            return Sweep::CaughtUp;
+        }
+    }
+}

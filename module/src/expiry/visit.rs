@@ -1,0 +1,142 @@
+//! The timer's visit to one key.
+
+use std::time::Instant;
+
+use ebbtide_core::cycle::Keyspace;
+use ebbtide_core::event::KeyType;
+use ebbtide_core::schedule::Hint;
+use ebbtide_core::time::UnixMillis;
+
+use super::{SCHEDULE, redis70, removal, reschedule, set_hint};
+use crate::events::{self, cluster};
+use crate::host::{Access, Class, Ctx, OwnedStr, Str, server};
+use crate::types::{CACHE, Cached, Flavor, Members};
+use crate::{lazyfree, settings};
+
+/// The effort of one visit to a collection, by whether each member also costs an event or a place
+/// in an order. Each comes to well under a slice.
+const PLAIN_EFFORT: usize = 1024;
+const COSTLY_EFFORT: usize = 96;
+/// Events are written once there are this many bytes of them, which is some tens.
+const EVENT_BATCH_BYTES: usize = 2048;
+
+pub(super) struct Slice<'a> {
+    pub ctx: &'a Ctx,
+    pub now: UnixMillis,
+    pub started: Instant,
+    /// Whether any visit was to a key whose own TTL had passed.
+    pub met_expired_key: bool,
+}
+
+impl Keyspace for Slice<'_> {
+    fn visit(&mut self, db: usize, key: &[u8], hint: Hint) {
+        let (ctx, name) = (self.ctx, OwnedStr::new(key));
+        ctx.select(db);
+        if !cluster::decides_for(ctx, &name) {
+            return self.postpone_foreign(db, &name, hint);
+        }
+        if !server::has_key_events() {
+            // The hint is all that Redis 7.0 will leave to make the key's event from.
+            set_hint(
+                db,
+                key,
+                Hint {
+                    visit_at: self.now.plus(1),
+                    ..hint
+                },
+            );
+        }
+        self.met_expired_key |= hint.deadline < self.now;
+        if hint.own || !may_be_large(hint.key_type) || !self.unlink_if_large(&name) {
+            self.open(db, &name);
+        }
+        if events::raised() >= EVENT_BATCH_BYTES {
+            events::write_raised_by_timer(ctx);
+        }
+    }
+
+    fn elapsed_us(&mut self) -> u64 {
+        self.started.elapsed().as_micros() as u64
+    }
+}
+
+impl Slice<'_> {
+    /// Opening a key is what makes the server expire it, and replicate that.
+    fn open(&self, db: usize, name: &Str) {
+        let mut key = self.ctx.open(name, Access::Visit);
+        if !key.exists() {
+            if !server::has_key_events() {
+                SCHEDULE.borrow_mut().db(db).forget(name.bytes());
+            }
+            return;
+        }
+        let mut members_left_due = false;
+        if let Some(flavor) = Flavor::of(&key) {
+            let mut members =
+                Members::open(self.ctx, flavor, name, key, Access::Visit).expect("of that flavor");
+            let costly = flavor.key_type == KeyType::Zset || settings::is_recorded(name.bytes());
+            members.reap_some(if costly { COSTLY_EFFORT } else { PLAIN_EFFORT });
+            members_left_due = members.stored().earliest().is_due(self.now);
+            members.reschedule();
+        } else if key.value(&CACHE).is_some() {
+            Cached::over(self.ctx, name, key).visit();
+        } else {
+            reschedule(db, name.bytes(), &mut key);
+        }
+        // A collection with more to reap goes behind the other keys that are due, so that it holds
+        // none of them up. Any other key can have nothing new to offer in this millisecond.
+        let not_before = self.now.plus(u64::from(!members_left_due));
+        let mut schedule = SCHEDULE.borrow_mut();
+        if let Some(hint) = schedule
+            .db(db)
+            .get(name.bytes())
+            .filter(|hint| hint.visit_at < not_before)
+        {
+            schedule.db(db).set(
+                name.bytes(),
+                Hint {
+                    visit_at: not_before,
+                    ..hint
+                },
+            );
+        }
+    }
+
+    /// Redis frees an expired value in place by default, so a large one is unlinked first.
+    fn unlink_if_large(&self, name: &Str) -> bool {
+        let mut key = self.ctx.open(name, Access::Salvage);
+        let due_and_large = may_be_large(key.native_type())
+            && lazyfree::is_large(key.len())
+            && key.deadline().is_due(self.now);
+        if due_and_large {
+            removal::EXPIRING.set(true);
+            key.unlink();
+            removal::EXPIRING.set(false);
+            self.ctx.replicate(c"UNLINK", &[name], &[]);
+            self.ctx.signal_modified(name);
+            self.ctx.notify(Class::EXPIRED, c"expired", name);
+            redis70::notified(self.ctx, b"expired", name);
+        }
+        due_and_large
+    }
+
+    /// A key that is being imported is looked at again later. When the import ends, a rescan picks
+    /// up any that could not be seen here.
+    fn postpone_foreign(&self, db: usize, name: &Str, hint: Hint) {
+        if self.ctx.open(name, Access::Inspect).exists() {
+            set_hint(
+                db,
+                name.bytes(),
+                Hint {
+                    visit_at: self.now.plus(cluster::RETRY_MS),
+                    ..hint
+                },
+            );
+        }
+    }
+}
+
+/// Whether freeing one of the server's own values can take long.
+pub(super) fn may_be_large(key_type: KeyType) -> bool {
+    !matches!(key_type, KeyType::String | KeyType::Other)
+}

@@ -1,0 +1,274 @@
+//! Registering commands, and calling their handlers.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr::{null, null_mut};
+
+use redis_module::raw;
+
+use super::{Ctx, OK, Str, check, guard};
+
+/// An error reply, starting with its code.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Refusal(pub Cow<'static, str>);
+
+impl<T: Into<Cow<'static, str>>> From<T> for Refusal {
+    fn from(message: T) -> Self {
+        Self(message.into())
+    }
+}
+
+/// A handler replies itself, unless it refuses.
+pub type Outcome<T = ()> = Result<T, Refusal>;
+
+/// The server passes no data to a command's function, so each command needs a type of its own.
+pub trait Handler {
+    /// `args` leaves out the command's name, and has the registered arity.
+    fn run(ctx: &Ctx, args: &[&Str]) -> Outcome;
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry(raw::RedisModuleCmdFunc);
+
+impl Entry {
+    pub const fn of<H: Handler>() -> Self {
+        Self(Some(enter::<H>))
+    }
+}
+
+unsafe extern "C" fn enter<H: Handler>(
+    ctx: *mut raw::RedisModuleCtx,
+    argv: *mut *mut raw::RedisModuleString,
+    argc: c_int,
+) -> c_int {
+    // SAFETY: the server lends the context and `argc` strings, of which the first is the name.
+    let (ctx, args) = unsafe {
+        (
+            &*ctx.cast::<Ctx>(),
+            std::slice::from_raw_parts(argv.add(1).cast(), argc as usize - 1),
+        )
+    };
+    match guard(|| H::run(ctx, args)) {
+        Some(Ok(())) => {}
+        Some(Err(Refusal(message))) => ctx.reply_error(&message),
+        None => ctx.reply_error("ERR internal error in Ebbtide; see the server's log"),
+    }
+    OK
+}
+
+bitflags::bitflags! {
+    /// What a command does to its keys, for ACLs.
+    #[derive(Clone, Copy)]
+    pub struct KeyUse: u32 {
+        const READ_ONLY = raw::REDISMODULE_CMD_KEY_RO;
+        const READ_WRITE = raw::REDISMODULE_CMD_KEY_RW;
+        const OVERWRITE = raw::REDISMODULE_CMD_KEY_OW;
+        const REVEALS = raw::REDISMODULE_CMD_KEY_ACCESS;
+        const UPDATES = raw::REDISMODULE_CMD_KEY_UPDATE;
+        const INSERTS = raw::REDISMODULE_CMD_KEY_INSERT;
+        const DELETES = raw::REDISMODULE_CMD_KEY_DELETE;
+    }
+}
+
+/// One argument, as `COMMAND DOCS` describes it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Argument {
+    pub name: String,
+    pub token: Option<String>,
+    pub kind: Kind,
+    pub optional: bool,
+    pub multiple: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Kind {
+    Key,
+    Text,
+    Integer,
+    Double,
+    Token,
+    OneOf(Vec<Argument>),
+    Block(Vec<Argument>),
+}
+
+pub struct Definition<'a> {
+    pub name: &'a str,
+    pub entry: Entry,
+    pub flags: &'a str,
+    pub categories: &'a str,
+    pub summary: &'a str,
+    pub complexity: &'a str,
+    /// Counts the name. Negative for "at least".
+    pub arity: c_int,
+    /// The keys come first, and this has the use of each. A repeated key has one.
+    pub key_uses: &'a [KeyUse],
+    pub arguments: &'a [Argument],
+}
+
+/// Keeps C strings and arrays alive until the server has copied them.
+#[derive(Default)]
+struct Arena {
+    texts: Vec<CString>,
+    lists: Vec<Vec<raw::RedisModuleCommandArg>>,
+    keys: c_int,
+}
+
+impl Arena {
+    fn text(&mut self, text: &str) -> *const c_char {
+        self.texts
+            .push(CString::new(text).expect("the command table has no NUL"));
+        self.texts.last().map_or(null(), |text| text.as_ptr())
+    }
+
+    fn arguments(&mut self, arguments: &[Argument]) -> *mut raw::RedisModuleCommandArg {
+        let mut list: Vec<_> = arguments
+            .iter()
+            .map(|argument| self.argument(argument))
+            .collect();
+        list.push(terminator());
+        let start = list.as_mut_ptr();
+        self.lists.push(list);
+        start
+    }
+
+    fn argument(&mut self, argument: &Argument) -> raw::RedisModuleCommandArg {
+        let (type_, subargs) = match &argument.kind {
+            Kind::Key => (
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY,
+                null_mut(),
+            ),
+            Kind::Text => (
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING,
+                null_mut(),
+            ),
+            Kind::Integer => (
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER,
+                null_mut(),
+            ),
+            Kind::Double => (
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_DOUBLE,
+                null_mut(),
+            ),
+            Kind::Token => (
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN,
+                null_mut(),
+            ),
+            Kind::OneOf(parts) => (
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF,
+                self.arguments(parts),
+            ),
+            Kind::Block(parts) => (
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK,
+                self.arguments(parts),
+            ),
+        };
+        let is_key = argument.kind == Kind::Key;
+        self.keys += c_int::from(is_key);
+        let flag = |on: bool, flag: u32| if on { flag as c_int } else { 0 };
+        raw::RedisModuleCommandArg {
+            name: self.text(&argument.name),
+            token: argument
+                .token
+                .as_deref()
+                .map_or(null(), |token| self.text(token)),
+            key_spec_index: if is_key { self.keys - 1 } else { -1 },
+            flags: flag(argument.optional, raw::REDISMODULE_CMD_ARG_OPTIONAL)
+                | flag(argument.multiple, raw::REDISMODULE_CMD_ARG_MULTIPLE),
+            type_,
+            subargs,
+            ..terminator()
+        }
+    }
+}
+
+trait AllZeroIsValid {}
+impl AllZeroIsValid for raw::RedisModuleCommandArg {}
+impl AllZeroIsValid for raw::RedisModuleCommandKeySpec {}
+
+/// The all-zero element that ends one of the API's arrays.
+fn terminator<T: AllZeroIsValid>() -> T {
+    // SAFETY: these are C structs of numbers and raw pointers.
+    unsafe { std::mem::zeroed() }
+}
+
+pub fn register(ctx: &Ctx, command: &Definition<'_>) -> Result<(), String> {
+    static INFO_VERSION: raw::RedisModuleCommandInfoVersion = raw::RedisModuleCommandInfoVersion {
+        version: 1,
+        sizeof_historyentry: size_of::<raw::RedisModuleCommandHistoryEntry>(),
+        sizeof_keyspec: size_of::<raw::RedisModuleCommandKeySpec>(),
+        sizeof_arg: size_of::<raw::RedisModuleCommandArg>(),
+    };
+    const SINCE: &CStr = c"0.1.0";
+
+    let repeated = command
+        .arguments
+        .first()
+        .is_some_and(|first| first.multiple);
+    let mut key_specs: Vec<raw::RedisModuleCommandKeySpec> = Vec::new();
+    for (position, key_use) in (1..).zip(command.key_uses) {
+        let mut spec: raw::RedisModuleCommandKeySpec = terminator();
+        spec.flags = key_use.bits().into();
+        spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
+        spec.bs.index.pos = position;
+        spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+        spec.fk.range.lastkey = if repeated { -1 } else { 0 };
+        spec.fk.range.keystep = 1;
+        key_specs.push(spec);
+    }
+    let keys = key_specs.len() as c_int;
+    let (first_key, last_key) = (keys.min(1), if repeated { -1 } else { keys });
+    key_specs.push(terminator());
+
+    let mut arena = Arena::default();
+    let (name, flags, categories) = (
+        arena.text(command.name),
+        arena.text(command.flags),
+        arena.text(command.categories),
+    );
+    let info = raw::RedisModuleCommandInfo {
+        version: &raw const INFO_VERSION,
+        summary: arena.text(command.summary),
+        complexity: arena.text(command.complexity),
+        since: SINCE.as_ptr(),
+        history: null_mut(),
+        tips: null(),
+        arity: command.arity,
+        key_specs: if keys > 0 {
+            key_specs.as_mut_ptr()
+        } else {
+            null_mut()
+        },
+        args: if command.arguments.is_empty() {
+            null_mut()
+        } else {
+            arena.arguments(command.arguments)
+        },
+    };
+    // Redis 7.0 gives modules no way to set categories.
+    let set_categories = optional_api!(RedisModule_SetCommandACLCategories);
+    let what = format_args!("the command {}", command.name);
+    // SAFETY: every pointer is into `arena` or `key_specs`, which outlive the server's copying.
+    unsafe {
+        check(
+            api!(RedisModule_CreateCommand(
+                ctx.raw(),
+                name,
+                command.entry.0,
+                flags,
+                first_key,
+                last_key,
+                first_key
+            )),
+            what,
+        )?;
+        let created = api!(RedisModule_GetCommand(ctx.raw(), name));
+        check(
+            api!(RedisModule_SetCommandInfo(created, &raw const info)),
+            what,
+        )?;
+        check(
+            set_categories.map_or(OK, |set| set(created, categories)),
+            what,
+        )
+    }
+}

@@ -1,0 +1,143 @@
+//! The context of a callback: who is asking, and how to pass a change on.
+
+use std::ffi::{CStr, c_int};
+use std::marker::PhantomData;
+
+use redis_module::raw;
+
+use super::{Flag, Global, OK, Str, server};
+
+pub(super) static NOTIFYING: Flag = Global::cell(false);
+
+#[repr(C)]
+pub struct Ctx([u8; 0], PhantomData<*mut ()>);
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    pub struct Flags: u32 {
+        const SCRIPT = raw::REDISMODULE_CTX_FLAGS_LUA;
+        const MULTI = raw::REDISMODULE_CTX_FLAGS_MULTI;
+        const REPLICA = raw::REDISMODULE_CTX_FLAGS_SLAVE;
+        const CLUSTER = raw::REDISMODULE_CTX_FLAGS_CLUSTER;
+        const EVICTS = raw::REDISMODULE_CTX_FLAGS_EVICT;
+        const OUT_OF_MEMORY = raw::REDISMODULE_CTX_FLAGS_OOM;
+        const FROM_PRIMARY = raw::REDISMODULE_CTX_FLAGS_REPLICATED;
+        const LOADING = raw::REDISMODULE_CTX_FLAGS_LOADING;
+        const FORKED_CHILD = raw::REDISMODULE_CTX_FLAGS_IS_CHILD;
+        const CANNOT_BLOCK = raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING;
+        const RESP3 = raw::REDISMODULE_CTX_FLAGS_RESP3;
+    }
+
+    /// Classes of keyspace notifications.
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub struct Class: c_int {
+        const GENERIC = raw::REDISMODULE_NOTIFY_GENERIC;
+        const STRING = raw::REDISMODULE_NOTIFY_STRING;
+        const LIST = raw::REDISMODULE_NOTIFY_LIST;
+        const SET = raw::REDISMODULE_NOTIFY_SET;
+        const HASH = raw::REDISMODULE_NOTIFY_HASH;
+        const ZSET = raw::REDISMODULE_NOTIFY_ZSET;
+        const EXPIRED = raw::REDISMODULE_NOTIFY_EXPIRED;
+        const EVICTED = raw::REDISMODULE_NOTIFY_EVICTED;
+        const STREAM = raw::REDISMODULE_NOTIFY_STREAM;
+    }
+}
+
+impl Ctx {
+    pub(super) fn raw(&self) -> *mut raw::RedisModuleCtx {
+        std::ptr::from_ref(self).cast_mut().cast()
+    }
+
+    pub fn flags(&self) -> Flags {
+        // SAFETY: the context is live.
+        Flags::from_bits_retain(unsafe { api!(RedisModule_GetContextFlags(self.raw())) } as u32)
+    }
+
+    /// Whether the command comes from a primary, a migrating slot's owner or the append-only file.
+    pub fn must_obey(&self, flags: Flags) -> bool {
+        flags.intersects(Flags::FROM_PRIMARY | Flags::LOADING)
+            // SAFETY: the context is live.
+            || server::MUST_OBEY.get().is_some_and(|must_obey| unsafe { must_obey(self.raw()) } != 0)
+    }
+
+    #[inline]
+    pub fn db(&self) -> usize {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetSelectedDb(self.raw())) as usize }
+    }
+
+    /// False past the last database.
+    #[inline]
+    pub fn select(&self, db: usize) -> bool {
+        // SAFETY: the context is live, and the server checks the number.
+        c_int::try_from(db)
+            .is_ok_and(|db| unsafe { api!(RedisModule_SelectDb(self.raw(), db)) } == OK)
+    }
+
+    pub fn db_is_empty(&self) -> bool {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_DbSize(self.raw())) == 0 }
+    }
+
+    /// Everybody hears of it but this module.
+    #[inline]
+    pub fn notify(&self, class: Class, event: &CStr, key: &Str) {
+        let nested = NOTIFYING.replace(true);
+        // SAFETY: all three pointers are live.
+        unsafe {
+            api!(RedisModule_NotifyKeyspaceEvent(
+                self.raw(),
+                class.bits(),
+                event.as_ptr(),
+                key.raw()
+            ))
+        };
+        NOTIFYING.set(nested);
+    }
+
+    /// Aborts transactions that watch `key`, and invalidates it in clients' caches.
+    #[inline]
+    pub fn signal_modified(&self, key: &Str) {
+        // SAFETY: both pointers are live.
+        unsafe { api!(RedisModule_SignalModifiedKey(self.raw(), key.raw())) };
+    }
+
+    /// Replicates the current command as it was given.
+    #[inline]
+    pub fn replicate_verbatim(&self) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplicateVerbatim(self.raw())) };
+    }
+
+    /// Replicates `command`, with the arguments `head` and then `tail`.
+    #[inline]
+    pub fn replicate(&self, command: &CStr, head: &[&Str], tail: &[&Str]) {
+        let format = if tail.is_empty() { c"v" } else { c"vv" };
+        // SAFETY: each `v` takes an array of live strings and its length.
+        let status = unsafe {
+            api!(RedisModule_Replicate(
+                self.raw(),
+                command.as_ptr(),
+                format.as_ptr(),
+                head.as_ptr(),
+                head.len(),
+                tail.as_ptr(),
+                tail.len()
+            ))
+        };
+        assert!(
+            status == OK,
+            "{command:?} could not be replicated: is it renamed?"
+        );
+    }
+
+    pub fn command_name(&self) -> String {
+        // SAFETY: within a command this is its name, a C string that outlives the call.
+        let name = unsafe {
+            api!(RedisModule_GetCurrentCommandName(self.raw()))
+                .as_ref()
+                .map(|name| CStr::from_ptr(name))
+        };
+        name.unwrap_or_default().to_string_lossy().to_lowercase()
+    }
+}

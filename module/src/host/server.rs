@@ -1,0 +1,165 @@
+//! What this server can do, and its clock.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::time::SystemTime;
+
+use ebbtide_core::time::UnixMillis;
+use redis_module::raw;
+
+use super::hooks::{Filter, FilteredCommand, Listener};
+use super::{Ctx, Flag, Flags, Global, OK};
+
+/// Valkey's `HANDLE_ATOMIC_SLOT_MIGRATION`, without which it refuses to migrate that way.
+const VALKEY_HANDLES_MIGRATION: u32 = 1 << 5;
+
+type MustObey = unsafe extern "C" fn(*mut raw::RedisModuleCtx) -> c_int;
+
+static DETACHED: Flag<Option<&'static Ctx>> = Global::cell(None);
+static OPEN_MODES: Flag<u32> = Global::cell(0);
+static VALKEY_VERSION: Flag<Option<u32>> = Global::cell(None);
+static CLUSTERED: Flag = Global::cell(false);
+pub(super) static MUST_OBEY: Flag<Option<MustObey>> = Global::cell(None);
+
+pub(super) fn attach(ctx: &Ctx) -> Result<(), String> {
+    if optional_api!(RedisModule_LoadConfigs).is_none() {
+        return Err("it needs Redis 7.0 or later, or Valkey".into());
+    }
+    let mut options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
+        | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
+        | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
+    let (mut open_key, mut must_obey) = (null_mut::<c_void>(), None::<MustObey>);
+    let open_modes = optional_api!(RedisModule_GetOpenKeyModesAll);
+    // SAFETY: `GetApi` writes one function pointer, of the type that Valkey declares. A detached
+    // context lives until it is freed, which this one never is.
+    unsafe {
+        if api!(RedisModule_GetApi(
+            c"ValkeyModule_OpenKey".as_ptr(),
+            (&raw mut open_key).cast()
+        )) == OK
+        {
+            VALKEY_VERSION.set(Some(api!(RedisModule_GetServerVersion()) as u32));
+            options |= VALKEY_HANDLES_MIGRATION;
+        }
+        api!(RedisModule_GetApi(
+            c"ValkeyModule_MustObeyClient".as_ptr(),
+            (&raw mut must_obey).cast()
+        ));
+        api!(RedisModule_SetModuleOptions(ctx.raw(), options as c_int));
+        DETACHED.set(
+            api!(RedisModule_GetDetachedThreadSafeContext(ctx.raw()))
+                .cast::<Ctx>()
+                .as_ref(),
+        );
+        OPEN_MODES.set(open_modes.map_or(0, |all| all() as u32));
+    }
+    MUST_OBEY.set(must_obey);
+    CLUSTERED.set(ctx.flags().contains(Flags::CLUSTER));
+    Ok(())
+}
+
+/// A context for subscribing and for asking about the server, where a callback was given none.
+pub fn detached() -> &'static Ctx {
+    DETACHED.get().expect("the module is loaded")
+}
+
+pub fn flags() -> Flags {
+    detached().flags()
+}
+
+pub(super) fn open_modes() -> u32 {
+    OPEN_MODES.get()
+}
+
+/// Whether a module hears of a key before it goes, and may write after the command (7.2 and later).
+#[inline]
+pub fn has_key_events() -> bool {
+    optional_api!(RedisModule_AddPostNotificationJob).is_some()
+}
+
+/// Whether a key can be opened after its deadline without being removed (Redis 8).
+pub fn shows_expired_keys() -> bool {
+    open_modes() & raw::REDISMODULE_OPEN_KEY_ACCESS_EXPIRED != 0
+}
+
+/// As 0x00MMmmpp, and `None` on Redis.
+pub fn valkey_version() -> Option<u32> {
+    VALKEY_VERSION.get()
+}
+
+#[inline]
+pub fn is_clustered() -> bool {
+    CLUSTERED.get()
+}
+
+/// Replicating anything now would kill the server.
+pub fn writes_are_paused() -> bool {
+    // SAFETY: takes no arguments.
+    unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
+}
+
+/// Whether keys in `slot` are this node's to touch, on a server that can say (Redis 8.4).
+pub fn can_access_slot(slot: impl FnOnce() -> u16) -> Option<bool> {
+    let can_access = optional_api!(RedisModule_ClusterCanAccessKeysInSlot)?;
+    // SAFETY: takes a number.
+    Some(unsafe { can_access(slot().into()) } != 0)
+}
+
+pub fn cluster_node_id() -> Option<&'static [u8]> {
+    // SAFETY: the id is null, or 40 bytes that live as long as the server.
+    unsafe {
+        Some(
+            api!(RedisModule_GetMyClusterID())
+                .cast::<[u8; 40]>()
+                .as_ref()?,
+        )
+    }
+}
+
+/// The instant of the current command, script, transaction or timer slice.
+#[inline]
+pub fn now() -> UnixMillis {
+    UnixMillis(now_us() / 1000)
+}
+
+#[inline]
+pub fn now_us() -> u64 {
+    match optional_api!(RedisModule_CachedMicroseconds) {
+        // SAFETY: takes no arguments.
+        Some(cached) => (unsafe { cached() }) as u64,
+        None => FrozenClock::now_us(),
+    }
+}
+
+pub fn wall_clock_us() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |elapsed| elapsed.as_micros() as u64)
+}
+
+/// Redis 7.0 lends modules no frozen clock, so the first reading in a script or transaction is
+/// kept until the next command from outside one.
+struct FrozenClock;
+
+static FROZEN_US: Flag<Option<u64>> = Global::cell(None);
+static THAW: Filter = Filter::new();
+
+impl FrozenClock {
+    fn now_us() -> u64 {
+        if !flags().intersects(Flags::SCRIPT | Flags::MULTI) {
+            return wall_clock_us();
+        }
+        THAW.enable::<Self>();
+        let now_us = FROZEN_US.get().unwrap_or_else(wall_clock_us);
+        FROZEN_US.set(Some(now_us));
+        now_us
+    }
+}
+
+impl Listener for FrozenClock {
+    fn command_arrived(_: &FilteredCommand) {
+        if FROZEN_US.get().is_some() && !flags().contains(Flags::SCRIPT) {
+            FROZEN_US.set(None);
+        }
+    }
+}

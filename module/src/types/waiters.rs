@@ -1,0 +1,214 @@
+//! Clients blocked in `EBB.FETCH`, first come, first served.
+//!
+//! Nobody is left behind because a queue always has a time at which the timer will look at it: the
+//! end of the lease or of someone's patience, or now, if its key has changed. Looking is the same
+//! fetch that the client would have made itself.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+
+use ebbtide_core::cache::{CacheEntry, Freshness};
+use ebbtide_core::time::UnixMillis;
+
+use super::{Cached, Fetched};
+use crate::authority::Authority;
+use crate::events::cluster;
+use crate::expiry;
+use crate::host::blocked::{Blocked, BlockedId, Waiting};
+use crate::host::command::Refusal;
+use crate::host::{Ctx, Global, OwnedStr, Shared, Str, server};
+
+/// A database and a key.
+type Place = (usize, Rc<[u8]>);
+
+struct Waiter {
+    client: Blocked,
+    lease_ms: u64,
+    gives_up_at: UnixMillis,
+}
+
+struct Queue {
+    waiters: VecDeque<Waiter>,
+    look_at: UnixMillis,
+}
+
+struct Room {
+    queues: BTreeMap<Place, Queue>,
+    looks: BTreeSet<(UnixMillis, Place)>,
+    places: BTreeMap<BlockedId, Place>,
+}
+
+static ROOM: Shared<Room> = Global::new(Room {
+    queues: BTreeMap::new(),
+    looks: BTreeSet::new(),
+    places: BTreeMap::new(),
+});
+
+impl Room {
+    fn look_by(&mut self, place: &Place, at: UnixMillis) {
+        if let Some(queue) = self
+            .queues
+            .get_mut(place)
+            .filter(|queue| at < queue.look_at)
+        {
+            self.looks.remove(&(queue.look_at, place.clone()));
+            self.looks.insert((at, place.clone()));
+            queue.look_at = at;
+            expiry::wake_by(at);
+        }
+    }
+
+    fn join(&mut self, place: &Place, waiter: Waiter, free_at: UnixMillis) {
+        let look_at = free_at.min(waiter.gives_up_at);
+        self.places.insert(waiter.client.id(), place.clone());
+        let empty = || Queue {
+            waiters: VecDeque::new(),
+            look_at: UnixMillis::NEVER,
+        };
+        self.queues
+            .entry(place.clone())
+            .or_insert_with(empty)
+            .waiters
+            .push_back(waiter);
+        self.look_by(place, look_at);
+    }
+
+    fn take_queue(&mut self, place: &Place) -> VecDeque<Waiter> {
+        let Some(queue) = self.queues.remove(place) else {
+            return VecDeque::new();
+        };
+        self.looks.remove(&(queue.look_at, place.clone()));
+        queue.waiters
+    }
+}
+
+impl Waiting for Room {
+    fn left(id: BlockedId) {
+        let mut room = ROOM.borrow_mut();
+        let Some(place) = room.places.remove(&id) else {
+            return;
+        };
+        let Some(Queue { waiters, .. }) = room.queues.get_mut(&place) else {
+            return;
+        };
+        let position = waiters.iter().position(|waiter| waiter.client.id() == id);
+        if let Some(waiter) = position.and_then(|position| waiters.remove(position)) {
+            waiter.client.wake(|_| {});
+        }
+        if waiters.is_empty() {
+            room.take_queue(&place);
+        }
+    }
+
+    fn reply_interrupted(ctx: &Ctx) {
+        Fetched::BUSY.reply(ctx);
+    }
+}
+
+/// Blocks the client of `ctx`. `free_at` is when the present lease runs out.
+pub fn wait(ctx: &Ctx, name: &Str, lease_ms: u64, gives_up_at: UnixMillis, free_at: UnixMillis) {
+    let waiter = Waiter {
+        client: Blocked::new::<Room>(ctx),
+        lease_ms,
+        gives_up_at,
+    };
+    ROOM.borrow_mut()
+        .join(&(ctx.db(), name.bytes().into()), waiter, free_at);
+}
+
+pub fn count() -> usize {
+    ROOM.borrow().places.len()
+}
+
+pub fn next_look() -> UnixMillis {
+    ROOM.borrow()
+        .looks
+        .first()
+        .map_or(UnixMillis::NEVER, |(at, _)| *at)
+}
+
+/// For a change that the module only hears of.
+pub fn look_soon(db: usize, name: &[u8]) {
+    if count() > 0 {
+        ROOM.borrow_mut()
+            .look_by(&(db, name.into()), UnixMillis::DAWN);
+    }
+}
+
+pub fn look_soon_everywhere() {
+    let mut room = ROOM.borrow_mut();
+    for place in room.queues.keys().cloned().collect::<Vec<_>>() {
+        room.look_by(&place, UnixMillis::DAWN);
+    }
+}
+
+/// The timer's look at the first queue whose time has come. False if there is none.
+pub fn serve_next(ctx: &Ctx) -> bool {
+    let due = ROOM
+        .borrow()
+        .looks
+        .first()
+        .filter(|(at, _)| at.is_due(server::now()))
+        .cloned();
+    let Some((_, (db, name))) = due else {
+        return false;
+    };
+    ctx.select(db);
+    serve(ctx, &OwnedStr::new(name));
+    true
+}
+
+/// Answers every waiter at `name` that can be answered now.
+pub fn serve(ctx: &Ctx, name: &Str) {
+    if count() == 0 {
+        return;
+    }
+    let place: Place = (ctx.db(), name.bytes().into());
+    let waiters = ROOM.borrow_mut().take_queue(&place);
+    if waiters.is_empty() {
+        return;
+    }
+    let now = server::now();
+    // While this is set, nobody can be served before that time.
+    let mut busy_until = match Authority::of(ctx) {
+        Authority::Paused => Some(now.plus(expiry::PAUSE_POLL_MS)),
+        _ => None,
+    };
+    // The client must ask another node, which it learns by asking this one again.
+    let moved = busy_until.is_none()
+        && (Authority::of(ctx) != Authority::Decides || !cluster::accepts(ctx, name));
+    let mut shared_value: Option<Rc<[u8]>> = None;
+    for waiter in waiters {
+        let mut answer = Ok((Freshness::Busy, None));
+        if busy_until.is_none() && !moved {
+            answer = Cached::open(ctx, name).and_then(|mut cached| {
+                let Fetched {
+                    freshness,
+                    value,
+                    token,
+                } = cached.fetch(waiter.lease_ms)?;
+                shared_value = shared_value.take().or_else(|| value.map(Rc::from));
+                if freshness == Freshness::Busy {
+                    busy_until = cached.entry().map(CacheEntry::free_at);
+                }
+                Ok((freshness, token))
+            });
+        }
+        let mut room = ROOM.borrow_mut();
+        if let Some(free_at) = busy_until.filter(|_| !waiter.gives_up_at.is_due(now)) {
+            room.join(&place, waiter, free_at);
+            continue;
+        }
+        room.places.remove(&waiter.client.id());
+        let value = shared_value.clone();
+        waiter.client.wake(move |ctx| match &answer {
+            Ok((freshness, token)) => Fetched {
+                freshness: *freshness,
+                value: value.as_deref(),
+                token: *token,
+            }
+            .reply(ctx),
+            Err(Refusal(message)) => ctx.reply_error(message),
+        });
+    }
+}
