@@ -217,7 +217,11 @@ fn split(full: &mut Shard, depth: u32) -> Node {
         earliests: [UnixMillis::NEVER; FANOUT],
         children: shards.map(Node::Shard),
     });
-    (0..FANOUT).for_each(|child| branch.recount(child));
+    for child in 0..FANOUT {
+        // Entries that arrive in hash order, as from a snapshot, all land in one child.
+        branch.children[child].reshape(depth + 1);
+        branch.recount(child);
+    }
     Node::Branch(branch)
 }
 

@@ -1,0 +1,228 @@
+//! The schedule, both strategies and the forecast, against a keyspace that is only a map.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use ebbtide_core::cycle::{Cycle, Keyspace, Strategy, Sweep};
+use ebbtide_core::event::KeyType;
+use ebbtide_core::forecast::Forecast;
+use ebbtide_core::map::DeadlineMap;
+use ebbtide_core::schedule::{Agenda, Hint, Schedule};
+use ebbtide_core::time::UnixMillis;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+const TODAY: UnixMillis = UnixMillis(1_800_000_000_000);
+const SAMPLE: Strategy = Strategy::Sample { hz: 10, effort: 1 };
+
+/// Each visit takes a microsecond.
+struct Visits(Vec<(usize, Vec<u8>, Hint)>);
+
+impl Keyspace for Visits {
+    fn visit(&mut self, db: usize, key: &[u8], hint: Hint) {
+        self.0.push((db, key.into(), hint));
+    }
+
+    fn elapsed_us(&mut self) -> u64 {
+        self.0.len() as u64
+    }
+}
+
+struct Server {
+    schedule: RefCell<Schedule>,
+    cycle: Cycle,
+    rng: SmallRng,
+}
+
+impl Server {
+    fn new(seed: u64) -> Self {
+        Self {
+            schedule: RefCell::default(),
+            cycle: Cycle::default(),
+            rng: SmallRng::seed_from_u64(seed),
+        }
+    }
+
+    fn add(&mut self, db: usize, ids: std::ops::Range<u32>, deadline: UnixMillis) {
+        ids.for_each(|id| {
+            self.schedule
+                .get_mut()
+                .db(db)
+                .set(&id.to_le_bytes(), ordinary(deadline))
+        });
+    }
+
+    fn slice(&mut self, strategy: Strategy, now: UnixMillis, budget_us: u64) -> (Sweep, Visits) {
+        let mut visits = Visits(Vec::new());
+        let sweep = self.cycle.run(
+            strategy,
+            &self.schedule,
+            now,
+            budget_us,
+            &mut visits,
+            &mut self.rng,
+        );
+        assert!(visits.0.len() as u64 <= budget_us);
+        assert!(
+            visits
+                .0
+                .iter()
+                .all(|(_, _, hint)| hint.visit_at.is_due(now)),
+            "a visit was early"
+        );
+        (sweep, visits)
+    }
+
+    /// Runs slices until the cycle rests, and counts their visits.
+    fn round(&mut self, strategy: Strategy, now: UnixMillis) -> usize {
+        match self.slice(strategy, now, 250) {
+            (Sweep::CaughtUp, visits) => visits.0.len(),
+            (Sweep::OutOfBudget, visits) => visits.0.len() + self.round(strategy, now),
+        }
+    }
+}
+
+fn ordinary(deadline: UnixMillis) -> Hint {
+    Hint {
+        visit_at: deadline.plus(1),
+        deadline,
+        key_type: KeyType::String,
+        own: false,
+    }
+}
+
+#[test]
+fn every_hint_is_visited_once_and_never_early_whatever_the_clock_and_strategy() {
+    for seed in 0..20 {
+        println!("seed {seed}");
+        let (mut server, mut now) = (Server::new(seed), TODAY);
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let mut model: BTreeMap<(usize, Vec<u8>), Hint> = BTreeMap::new();
+        for _ in 0..3000 {
+            let (db, key) = (
+                rng.random_range(0..3),
+                rng.random_range(0..400u32).to_le_bytes(),
+            );
+            let (at, agenda) = (
+                now.plus(rng.random_range(0..200)),
+                server.schedule.get_mut().db(db),
+            );
+            match rng.random_range(0..20) {
+                0..10 => {
+                    let hint = Hint {
+                        deadline: [at, at.plus(9), UnixMillis::NEVER][rng.random_range(0..3)],
+                        ..ordinary(at)
+                    };
+                    agenda.set(&key, hint);
+                    model.insert((db, key.into()), hint);
+                }
+                10..13 => {
+                    agenda.hasten(&key, KeyType::Hash, at);
+                    let hint = model
+                        .entry((db, key.into()))
+                        .or_insert(ordinary(UnixMillis::NEVER));
+                    if at < hint.visit_at {
+                        *hint = Hint {
+                            visit_at: at,
+                            key_type: KeyType::Hash,
+                            own: true,
+                            ..*hint
+                        };
+                    }
+                }
+                13..15 => {
+                    agenda.forget(&key);
+                    model.remove(&(db, key.into()));
+                }
+                15 => now = now.minus(rng.random_range(0..100)),
+                16..18 => now = now.plus(rng.random_range(0..100)),
+                roll => {
+                    let strategy = if roll == 18 {
+                        SAMPLE
+                    } else {
+                        Strategy::Deadline
+                    };
+                    let (sweep, visits) = server.slice(strategy, now, rng.random_range(1..40));
+                    for (db, key, hint) in visits.0 {
+                        assert_eq!(model.remove(&(db, key)), Some(hint));
+                    }
+                    let first = model
+                        .iter()
+                        .map(|((db, _), hint)| (hint.visit_at, *db))
+                        .min();
+                    assert_eq!(server.schedule.get_mut().earliest(), first);
+                    if (strategy, sweep) == (Strategy::Deadline, Sweep::CaughtUp) {
+                        assert!(first.is_none_or(|(at, _)| !at.is_due(now)));
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn sampling_repeats_while_much_is_due_and_stops_at_its_time_limit() {
+    let mut server = Server::new(1);
+    server.add(0, 0..60_000, TODAY);
+    assert_eq!(server.round(SAMPLE, TODAY.plus(1)), 25_000);
+    assert_eq!(server.round(SAMPLE, TODAY.plus(50)), 0);
+    assert_eq!(server.cycle.rests_until(SAMPLE), TODAY.plus(101));
+    assert_eq!(server.round(SAMPLE, TODAY.plus(101)), 25_000);
+}
+
+#[test]
+fn sampling_overlooks_a_few_due_keys_that_the_deadline_strategy_finds() {
+    let mut server = Server::new(1);
+    server.add(0, 0..50_000, TODAY.plus(86_400_000));
+    server.add(0, 50_000..50_500, TODAY);
+    let sampled = server.round(SAMPLE, TODAY.plus(1));
+    assert!(sampled <= 5);
+    assert_eq!(
+        server.round(Strategy::Deadline, TODAY.plus(1)),
+        500 - sampled
+    );
+}
+
+#[test]
+fn a_sampled_forecast_is_close_and_does_not_miss_one_large_collection() {
+    let (mut agenda, mut rng) = (Agenda::default(), SmallRng::seed_from_u64(1));
+    let (mut keys, mut members) = ([0.0; 10], [0.0; 10]);
+    let mut collections = BTreeMap::new();
+    let mut draw = |counts: &mut [f64; 10]| {
+        let ahead_ms = rng.random_range(0..10_000);
+        counts[ahead_ms as usize / 1000] += 1.0;
+        TODAY.plus(ahead_ms)
+    };
+    for id in 0..200_000u32 {
+        agenda.set(&id.to_le_bytes(), ordinary(draw(&mut keys)));
+    }
+    for id in 200_000..220_000u32 {
+        let mut map = DeadlineMap::default();
+        let len: u32 = if id == 200_000 { 100_000 } else { 5 };
+        (0..len).for_each(|member| map.insert(&member.to_le_bytes(), b"", draw(&mut members)));
+        agenda.hasten(&id.to_le_bytes(), KeyType::Set, map.earliest());
+        if map.len() >= Agenda::LARGE {
+            agenda.mark_large(&id.to_le_bytes());
+        }
+        collections.insert(id.to_le_bytes().to_vec(), map);
+    }
+
+    let (mut forecast, samples) = Forecast::start(&agenda, TODAY, 10_000, 10);
+    let mut opened = 0;
+    for sample in samples {
+        forecast.add_members(sample, |name, count| {
+            opened += 1;
+            count(&collections[name]);
+        });
+    }
+    assert!(opened < 3000, "opened {opened} collections");
+    for (index, (start, bucket)) in forecast.buckets().enumerate() {
+        assert_eq!(start, TODAY.plus(1000 * index as u64));
+        for (estimate, exact) in [(bucket.keys, keys[index]), (bucket.members, members[index])] {
+            assert!(
+                (estimate / exact - 1.0).abs() < 0.1,
+                "{estimate} for {exact}"
+            );
+        }
+    }
+}
