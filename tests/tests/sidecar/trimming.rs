@@ -1,0 +1,119 @@
+//! What is trimmed, and what happens when memory runs out or the stream is lost.
+
+use ebbtide_tests::*;
+
+use crate::support::*;
+
+fn wait_for_length(server: &Server, length: i64) {
+    wait_until("the stream is trimmed", || {
+        server.run("XLEN ebb:events").int() <= length
+    });
+    assert_eq!(server.run("XLEN ebb:events"), length);
+}
+
+#[test]
+fn trimming_stops_at_what_any_group_has_pending_or_unread() {
+    let server = plain_server();
+    server.run("XGROUP CREATE ebb:events theirs 0 MKSTREAM");
+    expire_orders(&server, 0..1000);
+    let sidecar = run(&server.url(), &rule("audit", "log = {}"));
+    assert_eq!(sidecar.logged("nobody reads this group")["group"], "theirs");
+    sidecar.wait_for_metric("unread_groups", 1);
+    assert_eq!(server.run("XLEN ebb:events"), 1000);
+
+    let read = server.run("XREADGROUP GROUP theirs me COUNT 700 STREAMS ebb:events >");
+    let ids: Vec<_> = read[0][1]
+        .items()
+        .iter()
+        .map(|entry| entry[0].text())
+        .collect();
+    server.run(
+        cmd!["XACK", "ebb:events", "theirs"]
+            .args(&ids[..250])
+            .args(&ids[251..]),
+    );
+    wait_for_length(&server, 750);
+    server.run(cmd!["XACK", "ebb:events", "theirs", ids[250]]);
+    wait_for_length(&server, 300);
+    server.run("XGROUP DESTROY ebb:events theirs");
+    wait_for_length(&server, 0);
+    sidecar.wait_for_metric("unread_groups", 0);
+}
+
+#[test]
+fn at_maxmemory_groups_dead_letters_commands_and_trimming_still_work() {
+    let server = plain_server();
+    let handler =
+        Handler::scripted(|r| Response::status(if key_of(r) == "order:0" { 400 } else { 200 }));
+    expire_orders(&server, 0..200);
+    server.run("SET cart:7 x");
+    server.set("maxmemory", 1);
+    assert!(server.refused("SET k v").starts_with("OOM"));
+
+    let rules =
+        hook(&handler, "") + &rule("clean", "redis = [['UNLINK', 'cart:{{ captures[0] }}']]");
+    let _sidecar = run(&server.url(), &rules);
+    wait_for_keys(&handler, &orders(1..200));
+    wait_until_drained(&server);
+    dead_letters(&server, "hook", 1);
+    assert_eq!(server.run("EXISTS cart:7"), 0);
+}
+
+#[test]
+fn a_lost_group_is_created_again_and_the_gap_reported() {
+    let (server, handler) = (plain_server(), Handler::start());
+    let sidecar = run(&server.url(), &hook(&handler, ""));
+    assert!(!sidecar.stderr().contains("gap"));
+    server.run("FLUSHALL");
+    expire_orders(&server, 0..5);
+    wait_for_keys(&handler, &orders(0..5));
+    assert_eq!(sidecar.logged("gap")["rule"], "hook");
+    assert_eq!(sidecar.metric(r#"gaps_total{rule="hook"}"#), 1.0);
+}
+
+#[test]
+fn an_event_removed_while_it_waits_for_a_retry_is_reported() {
+    let (server, handler) = (plain_server(), Handler::scripted(|_| Response::status(500)));
+    expire_orders(&server, 0..1);
+    let sidecar = run(&server.url(), &hook(&handler, QUICK));
+    handler.wait_for_requests(1);
+    server.run("XTRIM ebb:events MAXLEN 0");
+    sidecar.logged("gap");
+    sidecar.wait_for_metric(r#"retrying{rule="hook"}"#, 0);
+}
+
+#[test]
+fn after_the_stream_is_evicted_a_sidecar_creates_its_group_again_and_reports_the_gap() {
+    let options = recording("order:*")
+        .set("maxmemory", "20mb")
+        .set("maxmemory-policy", "allkeys-lru");
+    let (server, handler) = (options.start(), Handler::start());
+    let rules = hook(&handler, "members = true");
+    run(&server.url(), &rules).terminate();
+
+    let value = "x".repeat(100_000);
+    for n in 0..500 {
+        server.run(cmd![
+            "EBB.HSETEX",
+            format!("order:{n}"),
+            "PX",
+            1,
+            "FIELDS",
+            1,
+            "f",
+            value
+        ]);
+    }
+    wait_until("the stream is evicted", || {
+        server.stat("ebb_events_dropped") > 0
+    });
+    let sidecar = run(&server.url(), &rules);
+    assert!(sidecar.logged("gap")["events"].as_u64().unwrap() > 0);
+    assert!(sidecar.metric("server_events_dropped") > 0.0);
+
+    server.set("maxmemory", 0);
+    server.run("EBB.HSETEX order:after PX 1 FIELDS 1 f v");
+    wait_until("later events arrive", || {
+        accepted(&handler).contains("order:after")
+    });
+}
