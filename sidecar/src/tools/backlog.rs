@@ -3,19 +3,23 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Context;
-use futures_util::future::join_all;
-use redis::{RedisResult, cmd};
+use futures_util::future::{join_all, try_join, try_join_all};
+use redis::{RedisResult, Value, cmd};
 use serde::Serialize;
 
 use crate::{
     dead,
     deployment::Deployment,
+    entry::EntryId,
+    event::now_ms,
     rule::{GROUP_PREFIX, Rule},
     streams::{self, EventStream},
 };
 
 /// A sidecar with work to do is heard from every few seconds.
 pub const SILENCE: Duration = Duration::from_secs(30);
+/// A call has ten seconds by default, so an event that is older than this is being retried or queued.
+const BEHIND: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default, Serialize)]
 pub struct Backlog {
@@ -34,6 +38,8 @@ pub struct Group {
     pub rule: Option<String>,
     pub unread: u64,
     pub pending: u64,
+    /// The age of the oldest event that has been read and not acknowledged.
+    pub oldest_pending_ms: u64,
     pub dead_letters: u64,
     /// Events wait in some stream, and no consumer has been heard from lately.
     pub abandoned: bool,
@@ -47,6 +53,11 @@ pub struct Group {
 impl Group {
     pub fn waiting(&self) -> u64 {
         self.unread + self.pending
+    }
+
+    /// By how much, if by more than a healthy consumer would be.
+    pub fn behind(&self) -> Option<Duration> {
+        Some(Duration::from_millis(self.oldest_pending_ms)).filter(|age| *age > BEHIND)
     }
 }
 
@@ -91,10 +102,13 @@ impl Backlog {
         if state.groups.is_empty() {
             self.unclaimed += state.length;
         }
-        let ask = |group| streams::idle(redis, &stream.name, group);
-        let idle = join_all(state.groups.iter().map(|group| ask(&group.name))).await;
-        for (part, idle) in state.groups.iter().zip(idle) {
-            let (group, idle) = (self.group(part.name.clone()), idle?);
+        let details = state.groups.iter().map(|group| {
+            let idle = streams::idle(redis, &stream.name, &group.name);
+            try_join(idle, oldest_pending_ms(redis, &stream.name, &group.name))
+        });
+        for (part, (idle, oldest)) in state.groups.iter().zip(try_join_all(details).await?) {
+            let group = self.group(part.name.clone());
+            group.oldest_pending_ms = group.oldest_pending_ms.max(oldest);
             group.unread += part.unread;
             group.pending += part.pending;
             group.abandoned |= part.backlog() > 0 && idle.is_none_or(|idle| idle > SILENCE);
@@ -110,6 +124,13 @@ impl Backlog {
             ..Group::default()
         })
     }
+}
+
+async fn oldest_pending_ms(redis: &Deployment, stream: &str, group: &str) -> RedisResult<u64> {
+    let summary = cmd("XPENDING").arg((stream, group)).clone();
+    let (_count, oldest, _newest, _consumers): (Value, Option<EntryId>, Value, Value) =
+        redis.query(stream.as_bytes(), &summary).await?;
+    Ok(oldest.map_or(0, |id| now_ms().saturating_sub(id.ms)))
 }
 
 pub async fn length(redis: &Deployment, stream: &str) -> RedisResult<u64> {

@@ -30,13 +30,20 @@ pub enum Command {
     /// Show dead letters, oldest first, and why each was given up on
     List(List),
     /// Hand dead letters back to their rule, and to no other
+    #[command(override_usage = synopsis("replay"))]
     #[command(after_help = "Examples:
   ebbtide dead replay cancel-unpaid --all
   ebbtide dead replay cancel-unpaid --match 'order:eu:*'
   ebbtide dead replay cancel-unpaid 1798876802000-0")]
     Replay(Selection),
     /// Delete dead letters for good
+    #[command(override_usage = synopsis("purge"))]
     Purge(Selection),
+}
+
+/// clap's own would put the choice before the rule.
+fn synopsis(verb: &str) -> String {
+    format!("ebbtide dead {verb} [OPTIONS] <RULE> <ENTRY...|--match <GLOB>|--all>")
 }
 
 #[derive(Debug, clap::Args)]

@@ -10,7 +10,7 @@ use crate::{
     tools::{
         backlog::{Backlog, Group},
         target::Connected,
-        text::counted,
+        text::{counted, span},
     },
 };
 
@@ -73,7 +73,12 @@ fn reading(name: &str, group: &Group) -> Finding {
         return Finding::warning(CHECK, what, "start `ebbtide run`");
     }
     if !group.abandoned {
-        return Finding::ok(CHECK, format!("{name} has {waiting} to go"));
+        let Some(age) = group.behind() else {
+            return Finding::ok(CHECK, format!("{name} keeps up, with {waiting} to go"));
+        };
+        let what = format!("{name} is {} behind, with {waiting} to go", span(age));
+        let fix = "its handler fails or is too slow; see its consumer's log";
+        return Finding::warning(CHECK, what, fix);
     }
     let what = format!("nobody reads {name}, which keeps {waiting} from being trimmed");
     let fix = match &group.rule {

@@ -41,7 +41,7 @@ impl Args {
         let mut report = Report::new(target::describe(redis));
 
         let nodes = nodes::examine(&connected, &inspected, &mut report).await;
-        if connected.source == Source::Keyspace || nodes.iter().all(|n| n.module.is_some()) {
+        if connected.source == Source::Keyspace || nodes.iter().any(|n| n.module.is_some()) {
             consumers::examine(&connected, &mut report).await;
         }
         probe::measure_lag(redis, &nodes, self.wait, &mut report).await;

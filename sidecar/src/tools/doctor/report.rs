@@ -109,7 +109,9 @@ impl Report {
             let nodes = message(finding.nodes.join(", "));
             let Some(fix) = &finding.fix else {
                 match finding.nodes.len() {
-                    0 => writeln!(out, "{label}  {check:11}  {what}")?,
+                    _ if nodes.is_empty() || self.servers == nodes => {
+                        writeln!(out, "{label}  {check:11}  {what}")?;
+                    }
                     1 => writeln!(out, "{label}  {check:11}  {what} ({nodes})")?,
                     count => writeln!(out, "{label}  {check:11}  {what} ({count} nodes)")?,
                 }

@@ -200,11 +200,11 @@ impl Dashboard {
 }
 
 fn state(group: &Group) -> Span<'static> {
-    match group {
+    match group.behind() {
         _ if group.streams.is_empty() => "no group".dim(),
         _ if group.abandoned => "nobody reads".red(),
-        _ if group.waiting() > 0 => "working".yellow(),
-        _ => "caught up".green(),
+        Some(age) => format!("{} behind", span(age)).yellow(),
+        None => "keeping up".green(),
     }
 }
 
