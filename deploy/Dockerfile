@@ -14,7 +14,7 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
-RUN CARGO_PROFILE_RELEASE_STRIP=debuginfo cargo build --release --locked \
+RUN cargo build --release --locked \
  && install -D -t /out target/release/ebbtide target/release/libebbtide.so \
  && rm -rf target
 
