@@ -109,6 +109,16 @@ impl Agenda {
         }
     }
 
+    /// Forgets those of a few keys that `is_gone`. The cursor works as in [`DeadlineMap::scan`].
+    pub fn prune(&mut self, cursor: u64, is_gone: impl Fn(&[u8]) -> bool) -> u64 {
+        let mut gone = Vec::new();
+        let next = self.keys.scan(cursor, |entry| {
+            gone.extend(is_gone(entry.name).then(|| entry.name.to_vec()));
+        });
+        gone.iter().for_each(|key| self.forget(key));
+        next
+    }
+
     pub fn len(&self) -> usize {
         self.keys.len()
     }

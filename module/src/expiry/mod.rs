@@ -4,6 +4,7 @@
 //! end in [`reschedule`] or [`hasten`]. The [timer] wakes at the first time in the schedule and
 //! [visits](visit) what is due.
 
+mod dropped_slots;
 mod observer;
 mod redis70;
 mod removal;

@@ -4,7 +4,8 @@
 //! pattern or a key of Ebbtide's, and then as little as will do.
 
 use super::{
-    SCHEDULE, redis70, removal, rescan, reschedule, server_cycle, suspects, timer, valkey91,
+    SCHEDULE, dropped_slots, redis70, removal, rescan, reschedule, server_cycle, suspects, timer,
+    valkey91,
 };
 use crate::events::cluster;
 use crate::host::hooks::{self, Cause, Listener, ServerEvent};
@@ -135,6 +136,8 @@ impl Listener for Observer {
             ServerEvent::MigrationEnded | ServerEvent::SlotsDropped => {
                 if matches!(event, ServerEvent::MigrationEnded) {
                     cluster::migration_ended();
+                } else {
+                    dropped_slots::start();
                 }
                 if resume() {
                     rescan::start();

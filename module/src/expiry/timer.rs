@@ -8,7 +8,7 @@ use ebbtide_core::time::UnixMillis;
 use rand::rngs::SmallRng;
 
 use super::visit::Slice;
-use super::{SCHEDULE, observer, rescan, server_cycle, suspects};
+use super::{SCHEDULE, dropped_slots, observer, rescan, server_cycle, suspects};
 use crate::authority::Authority;
 use crate::events::{self, cluster};
 use crate::host::hooks::{Filter, FilteredCommand, Listener};
@@ -165,7 +165,8 @@ fn do_chores(ctx: &Ctx, authority: Authority, budget_us: u64) -> Sweep {
             || authority == Authority::Decides && cluster::move_staged(ctx)
             || suspects::step(ctx, authority)
             || cluster::sweep_step(ctx)
-            || rescan::step(ctx);
+            || rescan::step(ctx)
+            || dropped_slots::step();
         if !worked {
             return Sweep::CaughtUp;
         }

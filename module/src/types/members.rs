@@ -53,13 +53,22 @@ impl<'a> Members<'a> {
 
     #[inline]
     pub fn write(ctx: &'a Ctx, flavor: &'static Flavor, name: &'a Str) -> Outcome<Self> {
-        Self::open(
-            ctx,
-            flavor,
-            name,
-            ctx.open(name, Access::Write),
-            Access::Write,
-        )
+        let key = ctx.open(name, Access::Write);
+        let mut members = Self::open(ctx, flavor, name, key, Access::Write)?;
+        if members.may_reap() {
+            members.drop_orphaned_ttl();
+        }
+        Ok(members)
+    }
+
+    /// Had they been removed on time, the key would have gone with the last of its members. So what
+    /// is written next must not inherit its TTL.
+    fn drop_orphaned_ttl(&mut self) {
+        if self.key.deadline() != UnixMillis::NEVER && !self.stored().has_live(self.clock) {
+            self.key.set_deadline(UnixMillis::NEVER);
+            self.ctx.replicate(c"PERSIST", &[self.name], &[]);
+            self.reschedule();
+        }
     }
 
     #[inline]

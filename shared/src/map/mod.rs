@@ -203,6 +203,16 @@ impl DeadlineMap {
         live
     }
 
+    /// Stops at the first shard that has a live entry.
+    pub fn has_live(&self, now: UnixMillis) -> bool {
+        let mut found = false;
+        self.0.walk(UnixMillis::NEVER, &mut 0, &mut |shard| {
+            found = shard.count_due(now) < shard.len();
+            !found
+        });
+        found
+    }
+
     pub fn for_each_live<'a>(&'a self, now: UnixMillis, mut visit: impl FnMut(Entry<'a>)) {
         self.for_each_due(UnixMillis::NEVER, |entry| {
             if !entry.deadline.is_due(now) {
