@@ -70,5 +70,7 @@ impl Sentinel {
         wait_until("Sentinel names the new primary", || {
             self.primary_port() == server.port()
         });
+        // Sentinel disconnects the clients of a server that it promotes.
+        server.reconnect();
     }
 }

@@ -143,7 +143,12 @@ impl Server {
 
     fn mark_stopped(&mut self) {
         self.running = false;
-        self.own_client = Mutex::default();
+        self.reconnect();
+    }
+
+    /// Has [`Self::run`] open a new connection, for when the server has closed the old one.
+    pub fn reconnect(&self) {
+        self.own_client.lock().take();
     }
 
     fn process(&mut self) -> &mut Process {

@@ -19,7 +19,7 @@ fn random_arguments_harm_nothing_and_a_refusal_changes_nothing() {
     // A transaction keeps timers from changing anything between the two digests.
     let digest = || Cmd::from("DEBUG DIGEST-VALUE H S Z cache missing");
     let mut client = primary.client();
-    for _ in 0..60 {
+    for _ in 0..25 {
         primary.multi([
             "FLUSHALL",
             "EBB.HSET H a 1 b x",

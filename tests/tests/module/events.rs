@@ -329,6 +329,9 @@ fn the_servers_own_cycle_writes_the_event_too() {
 #[test]
 fn moving_a_keys_deadline_into_the_past_is_an_expiry() {
     let server = held().start();
+    if !server.binary().at_least(7, 2) {
+        skip!("{} reports this to modules as a plain DEL", server.binary());
+    }
     for command in [
         "PEXPIREAT k 1",
         "EXPIRE k 0",
@@ -444,7 +447,7 @@ fn when_another_type_has_the_streams_name_the_loss_is_counted_and_logged() {
     ]);
     server.wait_for_stat("ebb_events_dropped", 3);
     assert_eq!(server.run("GET ebb:events"), "mine");
-    assert!(server.log().contains("ebb:events"));
+    assert!(server.log().contains("Dropped"));
     server.multi(["DEL ebb:events", "SET k v PX 5"]);
     server.wait_for_events(1);
 }
@@ -460,4 +463,15 @@ fn events_follow_an_entry_from_the_future() {
         ["earlier", "s/a", "s/b"]
     );
     replica.assert_mirrors(&primary);
+}
+
+#[test]
+fn overwriting_a_live_key_with_one_that_is_already_expired_does_not_announce_the_old_value() {
+    let server = recording().start();
+    server.pipeline(["SET k old EX 1000", "SET k new PXAT 1"]);
+    let events = all_events(&server);
+    assert!(
+        events.iter().all(|event| event.value() != Some("old")),
+        "{events:?}"
+    );
 }

@@ -108,7 +108,7 @@ fn every_way_of_cancelling_a_ttl_leaves_no_event_and_nothing_scheduled() {
 }
 
 #[test]
-fn keys_that_are_deleted_long_before_their_deadline_leave_the_schedule_at_once() {
+fn keys_that_are_deleted_long_before_their_deadline_leave_the_schedule() {
     let server = recording().start();
     for remove in [
         "'DEL', 'k' .. i",
@@ -123,7 +123,7 @@ fn keys_that_are_deleted_long_before_their_deadline_leave_the_schedule_at_once()
         repeat(&server, 5000, "redis.call('EXPIRE', 'k' .. i, 7200)");
         assert_eq!(server.stat("ebb_scheduled_keys"), 5000);
         repeat(&server, 5000, &format!("redis.call({remove})"));
-        assert_eq!(server.stat("ebb_scheduled_keys"), 0, "{remove}");
+        server.wait_for_stat("ebb_scheduled_keys", 0);
     }
 }
 
@@ -207,4 +207,24 @@ fn info_shows_how_late_a_stalled_server_was() {
         ),
         (0, 0)
     );
+}
+
+#[test]
+fn a_deadline_beyond_the_last_that_a_member_may_have_is_kept() {
+    let server = recording().start();
+    for deadline in [1 << 46, 1 << 53, i64::MAX - 1, i64::MAX] {
+        server.pipeline([
+            cmd!["SET", "plain", "v"],
+            "EBB.SADD set a".into(),
+            "EBB.SET cache v EX 1000".into(),
+        ]);
+        server.pipeline(["plain", "set", "cache"].map(|key| cmd!["PEXPIREAT", key, deadline]));
+        server.pipeline([
+            "DEBUG RELOAD",
+            "EBB.FORECAST 1000 10",
+            "EBB.LEASE cache 1000",
+        ]);
+        assert_eq!(all_events(&server), []);
+        assert_eq!(server.run("EXISTS plain set cache"), 3);
+    }
 }

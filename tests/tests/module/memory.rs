@@ -129,7 +129,7 @@ fn when_the_stream_itself_is_evicted_every_lost_event_is_counted() {
     let kept = all_events(&server).len() as i64;
     assert!(kept < COUNT);
     assert_eq!(server.stat("ebb_events_dropped"), COUNT - kept);
-    assert!(server.log().contains("ebb:events"));
+    assert!(server.log().contains("Dropped"));
 }
 
 #[test]

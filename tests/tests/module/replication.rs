@@ -229,7 +229,7 @@ fn a_removal_and_its_event_replicate_in_one_transaction() {
             server.wait_for_events(n + 1);
             let log = log();
             let last = log.rsplit("MULTI\r\n").next().unwrap().to_uppercase();
-            let removes = ["DEL\r\n", "REM\r\n", "UNLINK\r\n"]
+            let removes = ["EBB.REAP\r\n", "DEL\r\n", "UNLINK\r\n"]
                 .iter()
                 .any(|name| last.contains(name));
             assert!(

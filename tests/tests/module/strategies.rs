@@ -69,17 +69,15 @@ fn sampling_overlooks_a_few_due_keys_among_many_until_the_strategy_is_switched()
 }
 
 #[test]
-fn the_sampler_wakes_no_more_often_than_its_rate() {
+fn the_sampler_looks_no_more_often_than_its_rate() {
     let server = recording()
         .set("ebb.strategy", "sample")
-        .set("ebb.hz", 5)
+        .set("ebb.hz", 4)
         .start();
-    server.run("SET far v EX 1000");
-    let (start, wakeups) = (now_ms(), server.stat("ebb_wakeups"));
-    wait_until("it has woken five times", || {
-        server.stat("ebb_wakeups") >= wakeups + 5
-    });
-    assert!(now_ms() - start >= 600);
+    Kind::Set.fill(&server, "k", "PX 1000 JITTER 99", 500);
+    server.wait_for_events(500);
+    // Half a period on average, and a busy machine only adds to that.
+    assert!(server.stat("ebb_lag_p50_us") > 60_000);
 }
 
 #[test]

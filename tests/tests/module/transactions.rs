@@ -39,12 +39,6 @@ fn a_script_or_function_sees_one_instant() {
 
 #[test]
 fn a_transaction_sees_one_instant() {
-    if !Binary::chosen().at_least(7, 2) {
-        skip!(
-            "the clock of {} runs on during a transaction",
-            Binary::chosen()
-        );
-    }
     each_kind(|kind| {
         let replies = Server::start().multi([
             kind.add_ex("k", "PX 5", ["a"]),

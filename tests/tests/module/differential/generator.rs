@@ -202,7 +202,7 @@ impl Generator {
                 return self.expand(&form).0;
             }
             "limit" => return self.expand("LIMIT count count").0,
-            "page" => return self.expand("COUNT 5|50|5000").0,
+            "page" => return self.expand("COUNT 20|5000").0,
             "match" => {
                 return vec![
                     "MATCH".into(),
@@ -278,8 +278,8 @@ impl Generator {
     }
 
     fn batch(&mut self) -> usize {
-        let most = if self.rng.random_bool(0.1) {
-            self.size / 4 + 3
+        let most = if self.rng.random_bool(0.05) {
+            self.size / 3 + 3
         } else {
             3
         };

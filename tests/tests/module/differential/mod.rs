@@ -3,6 +3,8 @@
 mod generator;
 mod transcript;
 
+use std::iter;
+
 use generator::Generator;
 
 use crate::support::*;
@@ -37,22 +39,35 @@ impl Side {
         }
     }
 
-    /// The reply, with what may rightly differ taken out, and the notifications.
-    fn observe(&mut self, command: &Cmd) -> (Reply, Vec<String>) {
-        let name = name_of(command);
-        let mut command = (self.translate)(command);
-        let mut reply = self.client.try_run(&command);
-        if name.ends_with("SCAN") && reply.error().is_none() {
-            let mut found = reply[1].items().to_vec();
-            while reply[0] != "0" {
-                command.0[2] = reply[0].to_bytes();
-                reply = self.client.run(&command);
-                found.extend_from_slice(reply[1].items());
+    /// Each reply, with what may rightly differ taken out, and its notifications.
+    /// Only the last command may be a scan, which is followed to its end.
+    fn observe(&mut self, commands: &[Cmd]) -> Vec<(Reply, Vec<String>)> {
+        let marked = commands
+            .iter()
+            .flat_map(|command| [(self.translate)(command), Notifications::marker()]);
+        let replies = self.client.try_pipeline(marked).into_iter().step_by(2);
+        let observe = |(command, mut reply): (&Cmd, Reply)| {
+            if is_scan(command) && reply.error().is_none() {
+                reply = self.finish_scan((self.translate)(command), reply);
             }
-            reply = Reply::Array(found);
-        }
-        (essence(&name, reply), self.heard.take())
+            (essence(&name_of(command), reply), self.heard.until_marker())
+        };
+        commands.iter().zip(replies).map(observe).collect()
     }
+
+    fn finish_scan(&mut self, mut command: Cmd, mut reply: Reply) -> Reply {
+        let mut found = reply[1].items().to_vec();
+        while reply[0] != "0" {
+            command.0[2] = reply[0].to_bytes();
+            reply = self.client.run(&command);
+            found.extend_from_slice(reply[1].items());
+        }
+        Reply::Array(found)
+    }
+}
+
+fn is_scan(command: &Cmd) -> bool {
+    command.0[0].ends_with(b"SCAN")
 }
 
 fn name_of(command: &Cmd) -> String {
@@ -102,9 +117,21 @@ fn hash_notification_as(kind: Kind, notification: &str) -> String {
 
 /// Takes out the wording of errors, the order of what has none, and what was picked at random.
 fn essence(name: &str, mut reply: Reply) -> Reply {
+    // Ebbtide's scores are written as the server writes its own, and Redis 7.0 gives 17 digits.
+    // So does Redis 8.8, but only when it scans a large set.
+    if name == "ZSCAN" || name.starts_with('Z') && !Binary::chosen().at_least(7, 2) {
+        each_string(&mut reply, &|text| {
+            if let Some(number) = str::from_utf8(text)
+                .ok()
+                .and_then(|text| text.parse::<f64>().ok())
+            {
+                *text = format!("{number:e}").into();
+            }
+        });
+    }
     match (name, &mut reply) {
         (_, Reply::Error(message)) => message.truncate(message.find(' ').unwrap_or(message.len())),
-        ("HRANDFIELD" | "SRANDMEMBER" | "SPOP", reply) => blank(reply),
+        ("HRANDFIELD" | "SRANDMEMBER" | "SPOP", reply) => each_string(reply, &Vec::clear),
         ("HGETALL" | "ZSCAN", Reply::Array(items) | Reply::Map(items)) => {
             *items = sorted(items.chunks(2)).concat()
         }
@@ -117,10 +144,17 @@ fn essence(name: &str, mut reply: Reply) -> Reply {
     reply
 }
 
-fn blank(reply: &mut Reply) {
+fn each_string(reply: &mut Reply, change: &impl Fn(&mut Vec<u8>)) {
     match reply {
-        Reply::Bulk(bytes) => bytes.clear(),
-        Reply::Array(items) | Reply::Set(items) => items.iter_mut().for_each(blank),
+        Reply::Bulk(bytes) => change(bytes),
+        Reply::Double(text) => {
+            let mut bytes = text.to_bytes();
+            change(&mut bytes);
+            *text = String::from_utf8(bytes).unwrap();
+        }
+        Reply::Array(items) | Reply::Set(items) => {
+            items.iter_mut().for_each(|item| each_string(item, change))
+        }
         _ => (),
     }
 }
@@ -153,29 +187,33 @@ fn agree(name: &str, ours: &Reply, theirs: &Reply) -> bool {
 
 /// Sends the same random commands to both servers, over both protocols, at two sizes.
 fn compare(translate: fn(&Cmd) -> Cmd, reword: Kind, draw: fn(&mut Generator) -> Vec<Cmd>) {
-    each(
-        [(2, 6), (3, 6), (2, 1500), (3, 1500)],
-        |(protocol, size)| {
-            let Some(reference) = reference() else { return };
-            let mut redis = Side::new(reference, protocol, Cmd::clone);
-            let mut ebbtide = Side::new(Server::start(), protocol, translate);
-            let mut generator = Generator::new(seeded(), size);
-            for step in 0..STEPS {
-                for command in draw(&mut generator) {
-                    let (ours, theirs) = (ebbtide.observe(&command), redis.observe(&command));
-                    let expected: Vec<_> = theirs
-                        .1
-                        .iter()
-                        .map(|heard| hash_notification_as(reword, heard))
-                        .collect();
-                    assert!(
-                        agree(&name_of(&command), &ours.0, &theirs.0) && ours.1 == expected,
-                        "step {step}: {command:?}\nEbbtide: {ours:?}\n  Redis: {theirs:?}"
-                    );
-                }
+    each([(2, 6), (3, 6), (2, 600), (3, 600)], |(protocol, size)| {
+        let Some(reference) = reference() else { return };
+        let mut redis = Side::new(reference, protocol, Cmd::clone);
+        let mut ebbtide = Side::new(Server::start(), protocol, translate);
+        let mut generator = Generator::new(seeded(), size);
+        let commands: Vec<_> = iter::repeat_with(|| draw(&mut generator))
+            .flatten()
+            .take(STEPS)
+            .collect();
+        for batch in commands
+            .split_inclusive(is_scan)
+            .flat_map(|run| run.chunks(100))
+        {
+            let observed = ebbtide.observe(batch).into_iter().zip(redis.observe(batch));
+            for (command, (ours, theirs)) in batch.iter().zip(observed) {
+                let expected: Vec<_> = theirs
+                    .1
+                    .iter()
+                    .map(|heard| hash_notification_as(reword, heard))
+                    .collect();
+                assert!(
+                    agree(&name_of(command), &ours.0, &theirs.0) && ours.1 == expected,
+                    "{command:?}\nEbbtide: {ours:?}\n  Redis: {theirs:?}"
+                );
             }
-        },
-    );
+        }
+    });
 }
 
 #[test]

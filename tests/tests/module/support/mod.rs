@@ -80,7 +80,11 @@ pub fn all_events(server: &Server) -> Vec<Event> {
     let mut events = wait_for("the last event is written", || {
         Some(server.events()).filter(|events| events.iter().any(|event| event.key() == fence))
     });
-    events.retain(|event| !event.key().starts_with("fence:"));
+    let post = events
+        .iter()
+        .position(|event| event.key() == fence)
+        .unwrap();
+    server.run(cmd!["XDEL", "ebb:events", events.remove(post).id]);
     events
 }
 

@@ -27,7 +27,16 @@ impl Notifications {
 
     /// Those since the last call, each as `event key`, apart from the event stream's own.
     pub fn take(&mut self) -> Vec<String> {
-        self.publisher.run(cmd!["PUBLISH", MARKER, ""]);
+        self.publisher.run(Self::marker());
+        self.until_marker()
+    }
+
+    /// A command that ends a run of notifications, for use within a pipeline.
+    pub fn marker() -> Cmd {
+        cmd!["PUBLISH", MARKER, ""]
+    }
+
+    pub fn until_marker(&mut self) -> Vec<String> {
         let mut seen = Vec::new();
         loop {
             let message = self.subscriber.receive();
