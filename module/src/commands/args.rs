@@ -92,14 +92,14 @@ pub enum Unit {
 
 impl Unit {
     #[inline]
-    pub fn of(keyword: &Str) -> Option<Self> {
+    pub fn of(keyword: &[u8]) -> Option<Self> {
         let units = [
             ("PX", Self::Millis),
             ("EX", Self::Seconds),
             ("PXAT", Self::AtMillis),
             ("EXAT", Self::AtSeconds),
         ];
-        let keyword = keyword.bytes();
+
         units.into_iter().find_map(|(word, unit)| {
             keyword
                 .eq_ignore_ascii_case(word.as_bytes())

@@ -45,7 +45,9 @@ fn timed_options<'a, const N: usize>(
 ) -> Outcome<(Expiry, [Option<&'a Str>; N])> {
     let mut expiry = None;
     let values = options(rest, keywords, |word, time| {
-        let unit = Unit::of(word).filter(|_| expiry.is_none()).ok_or(SYNTAX)?;
+        let unit = Unit::of(word.bytes())
+            .filter(|_| expiry.is_none())
+            .ok_or(SYNTAX)?;
         if args::integer(time)? <= 0 {
             return Err(args::invalid_time(ctx));
         }

@@ -102,16 +102,17 @@ impl Grammar {
             (None, None, None::<Jitter>, false);
         let (conditions, conflicting_conditions) = self.conditions;
         while let [word, after @ ..] = rest {
-            let mut taken = 1;
-            if word.is(keyword) {
+            let (mut taken, text) = (1, word.bytes());
+            let is = |keyword: &str| text.eq_ignore_ascii_case(keyword.as_bytes());
+            if is(keyword) {
                 let found = self.list(flavor, rest)?;
                 taken = found.words.len();
                 if list.replace(found).is_some() {
                     return Err(format!("ERR {keyword} keyword specified multiple times").into());
                 }
             } else if let Some(instead) = self.instead_of_time
-                && let unit = Unit::of(word)
-                && (unit.is_some() || word.is(instead))
+                && let unit = Unit::of(text)
+                && (unit.is_some() || is(instead))
             {
                 if expiry.is_some() || instead_of_time {
                     return Err(format!(
@@ -129,11 +130,7 @@ impl Grammar {
                     )?);
                     taken = 2;
                 }
-            } else if let Some(found) = conditions
-                .iter()
-                .copied()
-                .find(|condition| word.is(condition))
-            {
+            } else if let Some(found) = conditions.iter().copied().find(|condition| is(condition)) {
                 // Redis lets HEXPIRE repeat its condition, but not HSETEX.
                 if condition
                     .replace(found)
@@ -141,7 +138,7 @@ impl Grammar {
                 {
                     return Err(conflicting_conditions.into());
                 }
-            } else if word.is("JITTER") && jitter.is_none() {
+            } else if is("JITTER") && jitter.is_none() {
                 jitter = Some(args::jitter(after.first())?);
                 taken = 2;
             } else {

@@ -61,6 +61,8 @@ pub struct Appender<'a> {
     key: OpenKey<'a>,
     /// The names and values of the last entry. Most of the next one's are the same.
     strings: Vec<OwnedStr>,
+    /// The names again, to compare by address.
+    names: Vec<&'static str>,
     added: u64,
     refused: u64,
 }
@@ -72,6 +74,7 @@ impl<'a> Appender<'a> {
             name,
             key: ctx.open(name, Access::Write),
             strings: Vec::with_capacity(16),
+            names: Vec::with_capacity(8),
             added: 0,
             refused: 0,
         }
@@ -102,22 +105,25 @@ impl<'a> Appender<'a> {
             (field::OMITTED, omitted),
         ];
         if self.added.is_multiple_of(SHARE_FOR) {
-            self.strings.clear();
+            self.names.clear();
         }
         let mut len = 0;
         for (name, value) in fields {
-            for part in value
-                .map(|value| [name.as_bytes(), value])
-                .into_iter()
-                .flatten()
+            let Some(value) = value else { continue };
+            if self
+                .names
+                .get(len / 2)
+                .is_none_or(|last| !std::ptr::eq(*last, name))
             {
-                match self.strings.get_mut(len) {
-                    Some(last) if last.bytes() == part => {}
-                    Some(last) => *last = OwnedStr::new(part),
-                    None => self.strings.push(OwnedStr::new(part)),
-                }
-                len += 1;
+                self.names.truncate(len / 2);
+                self.names.push(name);
+                self.strings.truncate(len);
+                self.strings
+                    .extend([OwnedStr::new(name), OwnedStr::new(value)]);
+            } else if self.strings[len + 1].bytes() != value {
+                self.strings[len + 1] = OwnedStr::new(value);
             }
+            len += 2;
         }
         let strings = std::mem::take(&mut self.strings);
         self.add_fields(&strings[..len]);

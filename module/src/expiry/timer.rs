@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use ebbtide_core::cycle::{Cycle, Strategy, Sweep};
-use ebbtide_core::pacer::{self, Turn};
+use ebbtide_core::pacer::{self, Pacer, Turn};
 use ebbtide_core::time::UnixMillis;
 use rand::rngs::SmallRng;
 
@@ -27,8 +27,8 @@ static VISITS_FROM: Flag<UnixMillis> = Global::cell(UnixMillis::DAWN);
 static IN_SLICE: Flag = Global::cell(false);
 static CYCLE: Shared<Option<(Cycle, SmallRng)>> = Global::new(None);
 
-/// When the last slice ended, if it left a backlog.
-static BACKLOG_SINCE: Flag<Option<Instant>> = Global::cell(None);
+/// The pace of the backlog, if the last slice left one, and when that slice ended.
+static BACKLOG: Shared<Option<(Pacer, Instant)>> = Global::new(None);
 static CLIENTS: Filter = Filter::new();
 static CLIENTS_ACTIVE: Flag = Global::cell(false);
 
@@ -68,20 +68,19 @@ pub(super) fn wake_for_visit(at: UnixMillis) {
 
 fn ring(ctx: &Ctx) {
     ALARM.set(UnixMillis::DAWN);
-    let turn = BACKLOG_SINCE.get().map_or(
-        Turn::Work {
-            budget_us: pacer::SLICE_US,
-        },
-        |since| {
-            pacer::next_turn(
-                since.elapsed().as_micros() as u64,
-                CLIENTS_ACTIVE.take(),
-                settings::EFFORT.get(),
-            )
-        },
-    );
-    let Turn::Work { budget_us } = turn else {
-        return alarm::set(Some(server::wall_clock_us() + pacer::LISTEN_US));
+    let turn = BACKLOG.borrow_mut().as_mut().map(|(pacer, since)| {
+        pacer.next_turn(
+            since.elapsed().as_micros() as u64,
+            CLIENTS_ACTIVE.take(),
+            settings::EFFORT.get(),
+        )
+    });
+    let budget_us = match turn {
+        None => pacer::SLICE_US,
+        Some(Turn::Work { budget_us }) => budget_us,
+        Some(Turn::Clients { for_us }) => {
+            return alarm::set(Some(server::wall_clock_us() + for_us));
+        }
     };
     stats::WAKEUPS.add(1);
     IN_SLICE.set(true);
@@ -91,12 +90,13 @@ fn ring(ctx: &Ctx) {
         Next::Backlog => {
             stats::SLICES_EXHAUSTED.add(1);
             CLIENTS.enable::<Clients>();
-            BACKLOG_SINCE.set(Some(Instant::now()));
+            let pacer = BACKLOG.take().map(|(pacer, _)| pacer);
+            BACKLOG.replace(Some((pacer.unwrap_or_default(), Instant::now())));
             alarm::set(Some(0));
         }
         Next::SleepUntil(at) => {
             CLIENTS.disable();
-            BACKLOG_SINCE.set(None);
+            BACKLOG.take();
             ALARM.set(at);
             alarm::set(at.finite().map(UnixMillis::as_micros));
         }
@@ -115,12 +115,7 @@ fn run_slice(ctx: &Ctx, budget_us: u64) -> Next {
     let mut cycle = CYCLE.borrow_mut();
     let (cycle, rng) = cycle.get_or_insert_with(|| (Cycle::default(), rand::make_rng()));
 
-    let mut slice = Slice {
-        ctx,
-        now,
-        started: Instant::now(),
-        met_expired_key: false,
-    };
+    let mut slice = Slice::start(ctx);
     let behind = visiting
         && authority == Authority::Decides
         && cycle.run(strategy, &SCHEDULE, now, budget_us, &mut slice, rng) == Sweep::OutOfBudget;

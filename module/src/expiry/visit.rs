@@ -19,11 +19,15 @@ const PLAIN_EFFORT: usize = 1024;
 const COSTLY_EFFORT: usize = 96;
 /// Events are written once there are this many bytes of them, which is some tens.
 const EVENT_BATCH_BYTES: usize = 2048;
+/// Visits to plain strings between readings of the clock, which costs a twentieth of one.
+const QUICK_VISITS: u32 = 8;
 
 pub(super) struct Slice<'a> {
-    pub ctx: &'a Ctx,
-    pub now: UnixMillis,
-    pub started: Instant,
+    ctx: &'a Ctx,
+    now: UnixMillis,
+    started: Instant,
+    elapsed_us: u64,
+    quick_visits_left: u32,
     /// Whether any visit was to a key whose own TTL had passed.
     pub met_expired_key: bool,
 }
@@ -52,15 +56,34 @@ impl Keyspace for Slice<'_> {
         }
         if events::raised() >= EVENT_BATCH_BYTES {
             events::write_raised_by_timer(ctx);
+            self.quick_visits_left = 0;
+        } else if hint.key_type != KeyType::String {
+            self.quick_visits_left = 0;
         }
     }
 
     fn elapsed_us(&mut self) -> u64 {
-        self.started.elapsed().as_micros() as u64
+        if self.quick_visits_left == 0 {
+            self.elapsed_us = self.started.elapsed().as_micros() as u64;
+            self.quick_visits_left = QUICK_VISITS;
+        }
+        self.quick_visits_left -= 1;
+        self.elapsed_us
     }
 }
 
-impl Slice<'_> {
+impl<'a> Slice<'a> {
+    pub(super) fn start(ctx: &'a Ctx) -> Self {
+        Self {
+            ctx,
+            now: server::now(),
+            started: Instant::now(),
+            elapsed_us: 0,
+            quick_visits_left: 0,
+            met_expired_key: false,
+        }
+    }
+
     /// Opening a key is what makes the server expire it, and replicate that.
     fn open(&self, db: usize, name: &Str) {
         let mut key = self.ctx.open(name, Access::Visit);

@@ -109,10 +109,21 @@ impl Ctx {
         unsafe { api!(RedisModule_ReplicateVerbatim(self.raw())) };
     }
 
-    /// Replicates `command`, with the arguments `head` and then `tail`.
+    /// Replicates `command`, with the arguments `head`, which starts with the key, and then `tail`.
     #[inline]
     pub fn replicate(&self, command: &CStr, head: &[&Str], tail: &[&Str]) {
-        let format = if tail.is_empty() { c"v" } else { c"vv" };
+        // The server reallocates for each array that it is given, so short ones are joined first.
+        let (mut joined, len) = ([head[0]; 20], head.len() + tail.len());
+        let (format, head, tail) = match joined.get_mut(..len) {
+            Some(joined) => {
+                joined
+                    .iter_mut()
+                    .zip(head.iter().chain(tail))
+                    .for_each(|(place, arg)| *place = arg);
+                (c"v", &*joined, &[][..])
+            }
+            None => (c"vv", head, tail),
+        };
         // SAFETY: each `v` takes an array of live strings and its length.
         let status = unsafe {
             api!(RedisModule_Replicate(

@@ -4,10 +4,10 @@
 //! handle at a time, which the borrows here enforce for that handle alone: callers open a key for
 //! writing once, and close any other handle to it first.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 
 use ebbtide_core::event::KeyType;
 use ebbtide_core::time::UnixMillis;
@@ -54,14 +54,37 @@ impl Access {
 
 /// A handle that closes when dropped. A missing key opened for reading is a null handle to the
 /// server, which every function used here accepts.
-pub struct OpenKey<'a>(Option<NonNull<Key>>, PhantomData<&'a Ctx>);
+pub struct OpenKey<'a> {
+    key: Option<NonNull<Key>>,
+    /// The type and the value, if it is a module's. A command uses them many times.
+    held: Held,
+    ctx: PhantomData<&'a Ctx>,
+}
+
+#[derive(Clone, Copy)]
+struct Held(*mut raw::RedisModuleType, *mut c_void);
+
+impl Held {
+    const NOTHING: Self = Self(null_mut(), null_mut());
+
+    #[inline]
+    fn of<T>(self, datatype: &DataType<T>) -> Option<NonNull<T>> {
+        NonNull::new(self.1.cast()).filter(|_| self.0 == datatype.raw())
+    }
+}
 
 impl Ctx {
     #[inline]
     pub fn open<'a>(&'a self, name: &'a Str, access: Access) -> OpenKey<'a> {
         // SAFETY: both pointers outlive the handle.
         let key = unsafe { api!(RedisModule_OpenKey(self.raw(), name.raw(), access.mode())) };
-        OpenKey(NonNull::new(key.cast()), PhantomData)
+        let mut key = OpenKey {
+            key: NonNull::new(key.cast()),
+            held: Held::NOTHING,
+            ctx: PhantomData,
+        };
+        key.held = Key::held(&key);
+        key
     }
 }
 
@@ -74,7 +97,7 @@ impl Deref for OpenKey<'_> {
     #[inline]
     fn deref(&self) -> &Key {
         // SAFETY: `Key` has no size, so any non-null pointer is a valid reference.
-        unsafe { self.0.unwrap_or(MISSING).as_ref() }
+        unsafe { self.key.unwrap_or(MISSING).as_ref() }
     }
 }
 
@@ -82,14 +105,58 @@ impl DerefMut for OpenKey<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Key {
         // SAFETY: as above.
-        unsafe { self.0.unwrap_or(MISSING).as_mut() }
+        unsafe { self.key.unwrap_or(MISSING).as_mut() }
     }
 }
 
 impl OpenKey<'_> {
+    #[inline]
+    pub fn value<T>(&self, datatype: &DataType<T>) -> Option<&T> {
+        // SAFETY: as in `Key::value`. Whatever changes the key's value also updates `held`.
+        self.held
+            .of(datatype)
+            .map(|value| unsafe { value.as_ref() })
+    }
+
+    #[inline]
+    pub fn value_mut<T>(&mut self, datatype: &DataType<T>) -> Option<&mut T> {
+        // SAFETY: as above, and the handle is borrowed exclusively.
+        self.held
+            .of(datatype)
+            .map(|mut value| unsafe { value.as_mut() })
+    }
+
+    /// The value, after replacing anything else in the key with an empty one.
+    #[inline]
+    pub fn value_or_default<T: Default>(&mut self, datatype: &DataType<T>) -> &mut T {
+        if self.value(datatype).is_none() {
+            let value = Box::into_raw(Box::<T>::default()).cast();
+            // SAFETY: the server takes the box, and gives it back to the type's `free`.
+            let status = unsafe {
+                api!(RedisModule_ModuleTypeSetValue(
+                    self.raw(),
+                    datatype.raw(),
+                    value
+                ))
+            };
+            assert!(status == OK, "the key is open for writing");
+            self.held = Held(datatype.raw(), value);
+        }
+        self.value_mut(datatype).expect("it was just stored")
+    }
+
+    /// Removes the key, freeing a large value in the background.
+    pub fn unlink(&mut self) {
+        self.held = Held::NOTHING;
+        // SAFETY: the handle is live, and no borrow of its value is.
+        let status = unsafe { api!(RedisModule_UnlinkKey(self.raw())) };
+        assert!(status == OK, "the key is open for writing");
+    }
+
     /// Leaves a handle to nothing.
     pub fn close(&mut self) {
-        if let Some(key) = self.0.take() {
+        self.held = Held::NOTHING;
+        if let Some(key) = self.key.take() {
             // SAFETY: we own the handle.
             unsafe { api!(RedisModule_CloseKey(key.as_ptr().cast())) }
         }
@@ -175,28 +242,25 @@ impl Key {
         assert!(status == OK, "the key exists and is open for writing");
     }
 
-    /// Removes the key, freeing a large value in the background.
-    pub fn unlink(&mut self) {
-        // SAFETY: the handle is live, and no borrow of its value is.
-        let status = unsafe { api!(RedisModule_UnlinkKey(self.raw())) };
-        assert!(status == OK, "the key is open for writing");
-    }
-
     #[inline]
-    fn value_pointer<T>(&self, datatype: &DataType<T>) -> Option<NonNull<T>> {
-        let key = self.handle()?;
+    fn held(&self) -> Held {
+        let Some(key) = self.handle() else {
+            return Held::NOTHING;
+        };
         // SAFETY: the handle is live. The type is null for anything but a module's value.
         unsafe {
-            let found = api!(RedisModule_ModuleTypeGetType(key));
-            (found == datatype.raw())
-                .then(|| NonNull::new(api!(RedisModule_ModuleTypeGetValue(key)).cast()))?
+            match api!(RedisModule_ModuleTypeGetType(key)) {
+                datatype if datatype.is_null() => Held::NOTHING,
+                datatype => Held(datatype, api!(RedisModule_ModuleTypeGetValue(key))),
+            }
         }
     }
 
     #[inline]
     pub fn value<T>(&self, datatype: &DataType<T>) -> Option<&T> {
         // SAFETY: a value of this type is a `Box<T>`, which lives until the key is changed.
-        self.value_pointer(datatype)
+        self.held()
+            .of(datatype)
             .map(|value| unsafe { value.as_ref() })
     }
 
@@ -204,27 +268,8 @@ impl Key {
     #[inline]
     pub fn value_mut<T>(&mut self, datatype: &DataType<T>) -> Option<&mut T> {
         // SAFETY: as above, and the handle is borrowed exclusively.
-        self.value_pointer(datatype)
+        self.held()
+            .of(datatype)
             .map(|mut value| unsafe { value.as_mut() })
-    }
-
-    /// The value, after replacing anything else in the key with an empty one.
-    #[inline]
-    pub fn value_or_default<T: Default>(&mut self, datatype: &DataType<T>) -> &mut T {
-        let mut value = self.value_pointer(datatype).unwrap_or_else(|| {
-            let value = NonNull::from(Box::leak(Box::<T>::default()));
-            // SAFETY: the server takes the box, and gives it back to the type's `free`.
-            let status = unsafe {
-                api!(RedisModule_ModuleTypeSetValue(
-                    self.raw(),
-                    datatype.raw(),
-                    value.as_ptr().cast()
-                ))
-            };
-            assert!(status == OK, "the key is open for writing");
-            value
-        });
-        // SAFETY: as in `value_mut`.
-        unsafe { value.as_mut() }
     }
 }

@@ -12,6 +12,8 @@ use super::{Ctx, Flag, Flags, Global, OK};
 
 /// Valkey's `HANDLE_ATOMIC_SLOT_MIGRATION`, without which it refuses to migrate that way.
 const VALKEY_HANDLES_MIGRATION: u32 = 1 << 5;
+/// Valkey's `SKIP_COMMAND_VALIDATION`, which spares a lookup of each command that is replicated.
+const VALKEY_SKIPS_VALIDATION: u32 = 1 << 4;
 
 type MustObey = unsafe extern "C" fn(*mut raw::RedisModuleCtx) -> c_int;
 
@@ -39,7 +41,7 @@ pub(super) fn attach(ctx: &Ctx) -> Result<(), String> {
         )) == OK
         {
             VALKEY_VERSION.set(Some(api!(RedisModule_GetServerVersion()) as u32));
-            options |= VALKEY_HANDLES_MIGRATION;
+            options |= VALKEY_HANDLES_MIGRATION | VALKEY_SKIPS_VALIDATION;
         }
         api!(RedisModule_GetApi(
             c"ValkeyModule_MustObeyClient".as_ptr(),

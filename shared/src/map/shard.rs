@@ -12,6 +12,7 @@
 //! A long entry lives in a box of its own, so that shifting records stays cheap. Its record is then
 //! [`BOXED`] and the length of its name.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use super::Entry;
@@ -170,6 +171,8 @@ impl Shard {
 
     #[inline]
     pub(super) fn find(&self, name: &[u8], tag: u8) -> Option<(usize, Entry<'_>)> {
+        // Each step of a lookup waits for memory. These reads wait at the same time as the first.
+        black_box([64, 128, 192, 256].map(|line| self.bytes.get(line).copied()));
         let tags = self.bytes.get(HEADER..HEADER + self.len())?;
         memchr::memchr_iter(tag, tags)
             .map(|index| (index, self.entry(index)))
