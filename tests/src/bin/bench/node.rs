@@ -2,13 +2,11 @@
 
 use std::ops::Deref;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use ebbtide_tests::Server;
 use parking_lot::Mutex;
 
-use crate::clock::{self, UnixMillis};
 use crate::contender::Contender;
-use crate::dataset::{Dataset, Deadlines};
 use crate::measure::usage;
 use crate::wire::{Batch, Pipe, Tally};
 
@@ -74,30 +72,5 @@ impl Node {
 
     pub fn count(&self, command: &str) -> u64 {
         self.run(command).int() as u64
-    }
-
-    /// Runs `load` on an empty server with a deadline that falls at least `quiet` ms after its end,
-    /// and not much later. A rehearsal on a tenth of the keys tells how long it will take.
-    pub fn load_ahead(
-        &self,
-        dataset: Dataset,
-        quiet: u64,
-        load: impl Fn(Dataset) -> Result<()>,
-    ) -> Result<UnixMillis> {
-        let (keys, start) = (dataset.keys.div_ceil(10), clock::now());
-        load(Dataset { keys, ..dataset })?;
-        let estimate = (clock::now() - start + 5) * 13;
-        for lead in [estimate, 2 * estimate, 5 * estimate] {
-            self.run("FLUSHALL SYNC");
-            let deadline = clock::now() + lead + quiet;
-            load(dataset.due(Deadlines::Equal(deadline)))?;
-            if clock::now() + quiet <= deadline {
-                return Ok(deadline);
-            }
-        }
-        bail!(
-            "{} was still loading at the deadline, three times: is the machine busy?",
-            self.contender
-        )
     }
 }

@@ -10,7 +10,7 @@ use crate::node::Node;
 
 #[derive(clap::Args)]
 pub struct Choices {
-    /// How often to repeat each measurement [default: 3, or 1 with --quick]
+    /// How often to repeat each measurement [default: 3, but 1 for the longest and with --quick]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
     runs: Option<u32>,
     /// A tenth of the data and shorter waits: to check a workload, not to quote it
@@ -66,6 +66,11 @@ impl Rig {
         self.choices.runs.unwrap_or(default).into()
     }
 
+    /// How often to repeat what takes many seconds: once, unless the user named a number.
+    pub fn long_runs(&self) -> u64 {
+        self.choices.runs.unwrap_or(1).into()
+    }
+
     /// `full`, or a tenth of it in a quick run.
     pub fn scaled(&self, full: u64) -> u64 {
         if self.choices.quick {
@@ -96,12 +101,8 @@ impl Rig {
         self.contenders(setups).repeat(self.runs() as usize)
     }
 
-    /// As [`Self::turns`], but peers, which would take minutes, run only once.
-    pub fn turns_with_peers_once(&self, setups: &[Setup]) -> Vec<Contender> {
-        let again = self
-            .contenders(&[Setup::Ebbtide])
-            .repeat(self.runs() as usize - 1);
-        [self.contenders(setups), again].concat()
+    pub fn long_turns(&self, setups: &[Setup]) -> Vec<Contender> {
+        self.contenders(setups).repeat(self.long_runs() as usize)
     }
 
     /// As [`Self::turns`], for servers that keep their data between runs.
@@ -113,9 +114,15 @@ impl Rig {
         Node::new(contender, self.options(contender).start())
     }
 
+    pub fn start_each(&self, contenders: &[Contender]) -> Result<Vec<Node>> {
+        contenders
+            .iter()
+            .map(|contender| self.start(*contender))
+            .collect()
+    }
+
     pub fn start_all(&self, setups: &[Setup]) -> Result<Vec<Node>> {
-        let contenders = self.contenders(setups).into_iter();
-        contenders.map(|contender| self.start(contender)).collect()
+        self.start_each(&self.contenders(setups))
     }
 
     pub fn options(&self, contender: Contender) -> Options {

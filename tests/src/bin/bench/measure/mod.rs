@@ -1,5 +1,6 @@
 //! Instruments and set-ups that several workloads share.
 
+pub mod ahead;
 pub mod lag;
 pub mod storm;
 pub mod sweep;

@@ -1,7 +1,8 @@
 //! A million entries that share one deadline.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use super::ahead::Loader;
 use super::grouped;
 use crate::clock::{self, UnixMillis};
 use crate::contender::{Contender, Host, Setup};
@@ -9,8 +10,8 @@ use crate::dataset::Dataset;
 use crate::node::Node;
 use crate::rig::Rig;
 
-/// A storm that lasts longer than this many ms is judged by its beginning.
-pub const PATIENCE: u64 = 1200;
+/// Ms for one server to be ended before the next one's turn.
+const CHANGEOVER: u64 = 150;
 
 #[derive(Clone, Copy)]
 pub enum Storm {
@@ -42,30 +43,50 @@ impl Storm {
         }
     }
 
-    /// Starts a server and fills it, at least `quiet` ms before the deadline.
-    pub fn gather(self, rig: &Rig, contender: Contender, quiet: u64) -> Result<Gathered> {
-        let node = rig.start(contender)?;
-        node.set_ebb("ebb.watch", "key:*");
+    /// Shows `observe` a storm on each server of each round. A round's servers are filled together,
+    /// then each has the machine for `before` ms before its deadline and `after` ms after it.
+    pub fn raise(
+        self,
+        rig: &Rig,
+        rounds: Vec<Vec<Contender>>,
+        [before, after]: [u64; 2],
+        mut observe: impl FnMut(&Gathered) -> Result<()>,
+    ) -> Result<()> {
         let dataset = self.dataset(rig);
-        let deadline = node.load_ahead(dataset, quiet, |dataset| {
-            let batch = match self {
-                Self::Keys => dataset.fill("SET key:# <value> PXAT <at>"),
-                Self::Members => {
-                    let live = contender.spell("EBB.HSET hash:# live <value>");
-                    node.send(&Dataset::of_keys(dataset.keys).fill(live))?;
-                    let due = "EBB.HSETEX hash:# PXAT <at> FIELDS <n> [ <member> <value> ]";
-                    dataset.fill_in_groups(contender.spell(due), 100, 0..dataset.members)
-                }
-            };
-            node.send(&batch).map(drop)
-        })?;
-        let (storm, entries) = (self, dataset.entries());
-        Ok(Gathered {
-            node,
-            deadline,
-            storm,
-            entries,
-        })
+        let mut loader = Loader::new(dataset, before + CHANGEOVER, after);
+        for round in rounds {
+            let nodes = rig.start_each(&round)?;
+            nodes
+                .iter()
+                .for_each(|node| node.set_ebb("ebb.watch", "key:*"));
+            let deadlines = loader.load(&nodes, |node, dataset| self.load(node, dataset))?;
+            for (node, deadline) in nodes.into_iter().zip(deadlines) {
+                ensure!(
+                    clock::now() + before <= deadline,
+                    "a storm overran its turn: is the machine busy?"
+                );
+                observe(&Gathered {
+                    node,
+                    deadline,
+                    storm: self,
+                    entries: dataset.entries(),
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn load(self, node: &Node, dataset: Dataset) -> Result<()> {
+        let batch = match self {
+            Self::Keys => dataset.fill("SET key:# <value> PXAT <at>"),
+            Self::Members => {
+                let live = node.contender.spell("EBB.HSET hash:# live <value>");
+                node.send(&Dataset::of_keys(dataset.keys).fill(live))?;
+                let due = "EBB.HSETEX hash:# PXAT <at> FIELDS <n> [ <member> <value> ]";
+                dataset.fill_in_groups(node.contender.spell(due), 100, 0..dataset.members)
+            }
+        };
+        node.send(&batch).map(drop)
     }
 }
 

@@ -77,12 +77,14 @@ pub struct Case {
 impl Case {
     /// Times `template`, and its [`native`] twin on peers. It is labelled with the command's name.
     pub fn new(template: &str) -> Self {
+        let is_name = |word: &&str| word.starts_with(char::is_uppercase);
+        let name: Vec<_> = template.split(' ').take_while(is_name).collect();
         let script = |timed| Script {
             timed,
             ..Script::default()
         };
         Self {
-            label: format!("`{}`", template.split(' ').next().unwrap_or_default()),
+            label: format!("`{}`", name.join(" ")),
             ours: script(template.into()),
             theirs: script(native(template)),
             reach: Reach::Few,
@@ -183,7 +185,7 @@ impl Sweep<'_> {
                 Reach::Whole => (Self::MEMBERS_READ / members).clamp(1, self.commands),
             };
             let runs = match case.reach {
-                Reach::Whole if members > Self::MEMBERS_READ => 1,
+                Reach::Whole if members > Self::MEMBERS_READ => self.rig.long_runs(),
                 _ => self.rig.runs(),
             };
             for (run, node) in self.rig.rounds(self.nodes).filter(|(run, _)| *run < runs) {

@@ -1,5 +1,7 @@
 //! Expiries written with their values to a stream, against the usual way to build that by hand.
 
+use std::slice;
+
 use anyhow::{Result, ensure};
 use ebbtide_core::event::STREAM;
 use ebbtide_tests::cmd;
@@ -7,6 +9,7 @@ use ebbtide_tests::cmd;
 use crate::clock;
 use crate::contender::UNTUNED;
 use crate::dataset::Dataset;
+use crate::measure::ahead::Loader;
 use crate::measure::storm::rate_from;
 use crate::node::Node;
 use crate::report::{Goal, Metric, Report, Unit};
@@ -29,7 +32,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         Metric::new(format!("Events for {what}"), Unit::PerSecond).goal(Goal::OfBestPeer(2.0))
     };
     let (keys, fields) = (metric("ordinary keys"), metric("hash fields"));
-    let total = rig.scaled(300_000);
+    let total = rig.scaled(200_000);
 
     for contender in rig.turns(UNTUNED) {
         let node = rig.start(contender)?;
@@ -57,10 +60,10 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
 }
 
 fn by_module(node: &Node, dataset: Dataset, template: &str) -> Result<f64> {
-    let deadline = node.load_ahead(dataset, 20, |dataset| {
+    let deadline = Loader::new(dataset, 20, 0).load(slice::from_ref(node), |node, dataset| {
         node.send(&dataset.fill_in_groups(template, 100, 0..dataset.members))
             .map(drop)
-    })?;
+    })?[0];
     let written = || node.count(&format!("XLEN {STREAM}"));
     let rate = rate_from(deadline, dataset.entries(), 10_000, written);
     ensure!(

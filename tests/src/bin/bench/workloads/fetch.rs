@@ -55,7 +55,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
             .noted("against `DEL`")
             .beside(Case::new("DEL entry:#").after(SET)),
     ];
-    let (commands, shape) = (dataset.keys / 2, "CPU".into());
+    let (commands, shape) = (dataset.keys / 5, "CPU".into());
     Sweep {
         rig,
         nodes: &nodes,
@@ -76,7 +76,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
                 report.record(
                     metric,
                     node.contender,
-                    end_leases(node, commands / 5, ending)?,
+                    end_leases(node, commands / 2, ending)?,
                 );
             }
         }

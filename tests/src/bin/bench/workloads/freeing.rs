@@ -21,7 +21,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     };
     let (ours, watched) = (metric("Ebbtide set"), metric("watched native set"));
 
-    for contender in rig.turns_with_peers_once(UNTUNED) {
+    for contender in rig.long_turns(UNTUNED) {
         let native = longest_wait(rig, contender, &dataset, "SADD watched [ <member> ]")?;
         report.record(&watched, contender, native);
         let own = match contender.is_ebbtide() {

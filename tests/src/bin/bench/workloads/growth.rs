@@ -1,62 +1,85 @@
-//! One hash that grows to ten million fields: its slowest insert, and whether costs stay flat.
+//! One collection that grows to millions of members: its slowest insert, and whether costs stay flat.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::contender::UNTUNED;
-use crate::dataset::{Dataset, NAME_LEN};
+use crate::dataset::Dataset;
 use crate::measure::grouped;
 use crate::node::Node;
 use crate::report::{Goal, Metric, Report, Unit};
 use crate::rig::Rig;
 
-/// Fields per command, to save time. The slowest command bounds the slowest insert from above.
+/// Members per command, to save time. The slowest command bounds the slowest insert from above.
 const GROUP: u64 = 20;
-/// The slow log keeps commands that take this many µs. The slowest is never reported as less.
-const LOGGED_FROM: i64 = 50;
+/// The slow log keeps commands that take this many µs, so the slowest is never reported as less.
+const LOGGED_FROM: i64 = 150;
+
+const HSET: &str = "HSET hash:# [ <member> <value> ]";
+const HSETEX: &str = "EBB.HSETEX hash:# PX <ttl> FIELDS <n> [ <member> <value> ]";
+const ZADDEX: &str = "EBB.ZADDEX zset:# PX <ttl> MEMBERS <n> [ <score> <member> ]";
 
 pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
-    let dataset = Dataset::new(1, rig.scaled(10_000_000));
-    let (stage, total) = (dataset.members / 10, dataset.members);
-    let slowest = format!("Slowest insert up to {} fields", grouped(total));
-    let slowest = Metric::new(slowest, Unit::Seconds).goal(Goal::Figure(0.001));
-
-    for contender in rig.turns_with_peers_once(UNTUNED) {
-        let node = rig.start(contender)?;
-        node.set("slowlog-log-slower-than", LOGGED_FROM);
-        node.set("slowlog-max-len", 10_000);
-        let hsetex = contender.spell("EBB.HSETEX hash:# EX 86400 FIELDS <n> [ <member> <value> ]");
-        let (empty, mut worst, mut stages) = (node.memory(), LOGGED_FROM, Vec::new());
-        for size in (stage..=total).step_by(stage as usize) {
-            let batch = dataset.fill_in_groups(hsetex, GROUP, size - stage..size);
-            node.run("SLOWLOG RESET");
-            let cpu = node.time(&batch)?.0 / stage as f64;
-            worst = worst.max(slowest_logged(&node)?);
-            node.run("SLOWLOG RESET");
-            stages.push((size, cpu, (node.memory() - empty) / size as f64));
-        }
-        report.record(&slowest, contender, worst as f64 / 1e6);
-        for (size, cpu, bytes) in [stages[0], stages[9]] {
-            let metric =
-                |what, unit| Metric::new(format!("{what} per field at {}", grouped(size)), unit);
-            report.record(&metric("CPU", Unit::Seconds), contender, cpu);
-            let payload = (NAME_LEN + dataset.value_len) as f64;
-            report.record(&metric("Overhead", Unit::Bytes), contender, bytes - payload);
+    // Peers are spared deadlines, with which they would take a minute.
+    for (kind, members, ours, theirs) in [
+        ("Hash", 10_000_000, HSETEX, Some(HSET)),
+        ("Sorted set", 2_000_000, ZADDEX, None),
+    ] {
+        let members = rig.scaled(members);
+        let label = format!("{kind}: slowest insert up to {}", grouped(members));
+        let slowest = Metric::new(label, Unit::Seconds).goal(Goal::Figure(0.001));
+        for contender in rig
+            .long_turns(UNTUNED)
+            .into_iter()
+            .filter(|_| rig.wants(kind))
+        {
+            let Some(add) = contender.is_ebbtide().then_some(ours).or(theirs) else {
+                continue;
+            };
+            let tenths = grow(&rig.start(contender)?, add, members)?;
+            let worst = tenths.iter().map(|tenth| tenth.slowest).fold(0.0, f64::max);
+            report.record(&slowest, contender, worst);
+            for tenth in [&tenths[0], &tenths[9]]
+                .into_iter()
+                .filter(|_| contender.is_ebbtide())
+            {
+                let size = grouped(tenth.size);
+                let metric =
+                    |what, unit| Metric::new(format!("{kind}: {what} per member at {size}"), unit);
+                report.record(&metric("CPU", Unit::Seconds), contender, tenth.cpu_each);
+                report.record(&metric("memory", Unit::Bytes), contender, tenth.bytes_each);
+            }
         }
     }
     Ok(())
 }
 
-fn slowest_logged(node: &Node) -> Result<i64> {
-    let log = node.run("SLOWLOG GET -1");
-    ensure!(
-        log.items().len() < 10_000,
-        "the slow log of {} overflowed",
-        node.contender
-    );
-    Ok(log
-        .items()
-        .iter()
-        .map(|entry| entry[2].int())
-        .max()
-        .unwrap_or(0))
+struct Tenth {
+    size: u64,
+    slowest: f64,
+    cpu_each: f64,
+    bytes_each: f64,
+}
+
+fn grow(node: &Node, add: &str, members: u64) -> Result<Vec<Tenth>> {
+    let (dataset, step, empty) = (Dataset::new(1, members), members / 10, node.memory());
+    node.set("slowlog-log-slower-than", LOGGED_FROM);
+    node.set("slowlog-max-len", step);
+    let grow_to = |size: u64| {
+        let batch = dataset.fill_in_groups(add, GROUP, size - step..size);
+        node.run("SLOWLOG RESET");
+        let (cpu, _) = node.time(&batch)?;
+        let log = node.run("SLOWLOG GET -1");
+        let micros = log
+            .items()
+            .iter()
+            .map(|entry| entry[2].int())
+            .fold(LOGGED_FROM, i64::max);
+        Ok(Tenth {
+            size,
+            slowest: micros as f64 / 1e6,
+            cpu_each: cpu / step as f64,
+            bytes_each: (node.memory() - empty) / size as f64,
+        })
+    };
+    (1..=10).map(|tenth| grow_to(tenth * step)).collect()
 }

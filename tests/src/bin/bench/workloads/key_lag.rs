@@ -6,7 +6,6 @@ use crate::contender::{ALL, Contender};
 use crate::dataset::Dataset;
 use crate::measure::lag::{self, Probe, Timetable, VALUE};
 use crate::measure::{grouped, together};
-use crate::node::Node;
 use crate::report::{Goal, Metric, Report, Unit};
 use crate::rig::Rig;
 
@@ -33,10 +32,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         .into_iter()
         .partition(|it| it.is_ebbtide());
     for group in ours.chunks(1).chain([&peers[..]]) {
-        let nodes: Vec<Node> = group
-            .iter()
-            .map(|it| rig.start(*it))
-            .collect::<Result<_>>()?;
+        let nodes = rig.start_each(group)?;
         let observe = || {
             together(&nodes, |node| {
                 let timetable = Timetable::soon(rig.scaled(4000), rig.scaled(2000));
@@ -54,7 +50,12 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         }
         let fill = crowd.fill("SET key:# <value> PX <ttl>");
         together(&nodes, |node| node.send(&fill))?;
-        for _ in 0..rig.runs() {
+        let runs = if group == peers {
+            rig.long_runs()
+        } else {
+            rig.runs()
+        };
+        for _ in 0..runs {
             for (contender, lags) in observe()? {
                 report.record(&crowded, contender, lags.percentile(0.99));
                 report.record(&unseen, contender, lags.unseen_share());

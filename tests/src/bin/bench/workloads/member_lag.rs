@@ -7,7 +7,6 @@ use crate::dataset::Dataset;
 use crate::measure::lag::{self, Probe, Timetable};
 use crate::measure::sweep::HSETEX;
 use crate::measure::{grouped, together};
-use crate::node::Node;
 use crate::report::{Goal, Metric, Report, Unit};
 use crate::rig::Rig;
 
@@ -21,14 +20,16 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         |it: &Contender| it.is_ebbtide() || (it.host, it.setup) == (Host::Redis, Setup::Tuned);
     let (prompt, late): (Vec<_>, _) = rig.contenders(ALL).into_iter().partition(is_prompt);
     for group in prompt.chunks(1).chain([&late[..]]) {
-        let nodes: Vec<Node> = group
-            .iter()
-            .map(|it| rig.start(*it))
-            .collect::<Result<_>>()?;
+        let nodes = rig.start_each(group)?;
         together(&nodes, |node| {
             node.send(&crowd.fill(node.contender.spell(HSETEX)))
         })?;
-        for _ in 0..rig.runs() {
+        let runs = if group == late {
+            rig.long_runs()
+        } else {
+            rig.runs()
+        };
+        for _ in 0..runs {
             let observed = together(&nodes, |node| {
                 let timetable = Timetable::soon(rig.scaled(4000), rig.scaled(2000));
                 lag::observe(node, Probe::Field, timetable, rig.scaled(3000))

@@ -67,7 +67,7 @@ pub const WORKLOADS: &[Workload] = &[
     workload("key-storm",        storms::keys,          Charted,    "a million keys with one deadline"),
     workload("member-storm",     storms::members,       Charted,    "a million hash fields with one deadline"),
     workload("storm-throughput", storm_throughput::run, Plain,      "a saturating client during those storms"),
-    workload("growth",           growth::run,           Plain,      "one hash grows to ten million fields"),
+    workload("growth",           growth::run,           Plain,      "one collection grows to ten million members"),
     workload("freeing",          freeing::run,          Plain,      "a set of five million members expires"),
     workload("bytes",            bytes::run,            Charted,    "memory per hash field"),
     workload("write-cost",       write_cost::run,       Charted,    "CPU to write and to read a hash field"),

@@ -5,7 +5,7 @@ use std::thread;
 use anyhow::Result;
 
 use crate::clock;
-use crate::contender::UNTUNED;
+use crate::contender::{Setup, UNTUNED};
 use crate::dataset::Dataset;
 use crate::measure::join;
 use crate::measure::storm::{Gathered, Storm};
@@ -26,12 +26,14 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         let kept = Metric::new(format!("Throughput kept while {what} expire"), Unit::Kept)
             .goal(Goal::Figure(0.5));
         let removed = Metric::new(format!("Removal of {what} meanwhile"), Unit::PerSecond);
-        for contender in rig.turns(UNTUNED) {
-            let gathered = storm.gather(rig, contender, CALM + 20)?;
-            let (share, rate) = saturate(&gathered)?;
-            report.record(&kept, contender, share);
-            report.record(&removed, contender, rate);
-        }
+        let mut rounds = vec![rig.contenders(&[Setup::Ebbtide]); rig.runs() as usize];
+        rounds[0] = rig.contenders(UNTUNED);
+        storm.raise(rig, rounds, [CALM + 10, WATCHED], |gathered| {
+            let (share, rate) = saturate(gathered)?;
+            report.record(&kept, gathered.node.contender, share);
+            report.record(&removed, gathered.node.contender, rate);
+            Ok(())
+        })?;
     }
     Ok(())
 }

@@ -4,10 +4,13 @@ use anyhow::Result;
 
 use crate::clock;
 use crate::contender::{ALL, Contender, Host, Setup};
-use crate::measure::storm::{PATIENCE, Storm};
+use crate::measure::storm::Storm;
 use crate::measure::{percentile, waits};
 use crate::report::{Goal, Metric, Report, Unit};
 use crate::rig::Rig;
+
+/// A storm that lasts longer than this many ms is judged by its beginning.
+const PATIENCE: u64 = 1000;
 
 pub fn keys(rig: &Rig, report: &mut Report) -> Result<()> {
     run(rig, report, Storm::Keys, Goal::OfSameServer(2.0))
@@ -31,12 +34,17 @@ fn run(rig: &Rig, report: &mut Report, storm: Storm, goal: Goal) -> Result<()> {
     let wait = Metric::new("A client's wait meanwhile, p99", Unit::Seconds)
         .goal(Goal::OfPeer(1.0 / 25.0, stock_valkey.into()));
 
-    for contender in rig.turns(ALL) {
-        let gathered = storm.gather(rig, contender, 20)?;
+    let mut rounds = vec![rig.contenders(ALL); rig.runs() as usize];
+    // Whoever goes first has idle neighbours, so that falls to another in each round.
+    for (run, round) in rounds.iter_mut().enumerate() {
+        let shift = 2 * run % round.len();
+        round.rotate_left(shift);
+    }
+    storm.raise(rig, rounds, [0, PATIENCE], |gathered| {
         clock::sleep_until(gathered.deadline);
         let (removed, waits) = waits::during(&gathered.node, || gathered.rate(PATIENCE))?;
-        report.record(&rate, contender, removed);
-        report.record(&wait, contender, percentile(waits, 0.99));
-    }
-    Ok(())
+        report.record(&rate, gathered.node.contender, removed);
+        report.record(&wait, gathered.node.contender, percentile(waits, 0.99));
+        Ok(())
+    })
 }

@@ -8,7 +8,7 @@ use crate::report::{Goal, Metric, Report, Unit};
 use crate::rig::Rig;
 
 pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
-    let dataset = Dataset::of_keys(rig.scaled(200_000));
+    let dataset = Dataset::of_keys(rig.scaled(100_000));
     for (kind, prefix, limit) in [("watched", "order", 1.5), ("unwatched", "other", 1.1)] {
         let metric = |how| {
             let label = format!("CPU per `SET PX`, {kind}, {how}");

@@ -15,7 +15,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         Metric::new("CPU per `HSETEX`, new deadline", Unit::Seconds).goal(Goal::OfBestPeer(0.5));
     let read = Metric::new("CPU per `HGET`", Unit::Seconds).goal(Goal::OfSameServer(1.0));
     let dataset = Dataset::new(rig.scaled(500), 1000);
-    let sample = dataset.entries() / 4;
+    let sample = dataset.entries() / 8;
 
     for contender in rig.turns(UNTUNED) {
         let node = rig.start(contender)?;

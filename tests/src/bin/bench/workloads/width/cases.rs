@@ -158,7 +158,7 @@ pub fn generic() -> Vec<Case> {
         Case::new(copy).after("DEL <new>").reaching(Reach::Whole),
         Case::new("DEL <new>").before(copy).reaching(Reach::Whole),
         Case::new("DUMP hash:#").reaching(Reach::Whole),
-        Case::new("MEMORY USAGE hash:#").noted("`USAGE`"),
+        Case::new("MEMORY USAGE hash:#"),
     ];
     cases.map(|case| case.noted("of a hash")).into()
 }

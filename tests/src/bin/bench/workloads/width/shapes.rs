@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::contender::UNTUNED;
+use crate::contender::{Contender, UNTUNED};
 use crate::dataset::Dataset;
 use crate::measure::grouped;
 use crate::measure::sweep::HSETEX;
@@ -15,65 +15,71 @@ const SET: &str = "SET key:# <value> PX <ttl>";
 type Figures = Vec<(&'static str, Unit, f64)>;
 
 pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
-    let mut shape = |name: &str, measure: &dyn Fn(&Node) -> Result<Figures>| -> Result<()> {
-        for contender in rig
-            .turns_with_peers_once(UNTUNED)
-            .into_iter()
-            .filter(|_| rig.wants(name))
-        {
-            let node = rig.start(contender)?;
-            node.set_ebb("ebb.watch", "key:*");
-            for (what, unit, figure) in measure(&node)? {
-                report.record(
-                    &Metric::new(format!("{name}: {what}"), unit),
-                    contender,
-                    figure,
-                );
-            }
-        }
-        Ok(())
-    };
     let tiny = Dataset::of_keys(rig.scaled(1_000_000));
-    shape(
-        &format!("{} hashes of one field", grouped(tiny.keys)),
-        &|node| tiny_hashes(node, &tiny),
-    )?;
+    let name = format!("{} hashes of one field", grouped(tiny.keys));
+    let long_turns = rig.long_turns(UNTUNED);
+    compare(rig, report, &long_turns, &name, |node| {
+        tiny_hashes(node, &tiny)
+    })?;
 
-    let (fields, keys) = (
-        Dataset::new(10, rig.scaled(1000)),
-        Dataset::of_keys(rig.scaled(10_000)),
-    );
+    let (turns, beating) = (rig.turns(UNTUNED), rig.scaled(10_000));
     let renew = "EBB.HPEXPIRE hash:# 30000 FIELDS 1 <member>";
-    shape("Heartbeats on fields", &|node| {
-        heartbeats(node, &fields, HSETEX, renew)
-    })?;
-    shape("Heartbeats on watched keys", &|node| {
-        heartbeats(node, &keys, SET, "PEXPIRE key:# 30000")
-    })?;
+    for (name, dataset, create, renew) in [
+        (
+            "Heartbeats on fields",
+            Dataset::new(10, beating / 10),
+            HSETEX,
+            renew,
+        ),
+        (
+            "Heartbeats on watched keys",
+            Dataset::of_keys(beating),
+            SET,
+            "PEXPIRE key:# 30000",
+        ),
+    ] {
+        compare(rig, report, &turns, name, |node| {
+            heartbeats(node, &dataset, create, renew)
+        })?;
+    }
+    let brief = Dataset::of_keys(rig.scaled(30_000));
+    for (name, create, delete) in [
+        ("Hashes deleted early", HSETEX, "DEL hash:#"),
+        ("Watched keys deleted early", SET, "DEL key:#"),
+    ] {
+        compare(rig, report, &turns, name, |node| {
+            deleted_early(node, &brief, create, delete)
+        })?;
+    }
+    Ok(())
+}
 
-    let brief = Dataset::of_keys(rig.scaled(100_000));
-    shape("Hashes deleted early", &|node| {
-        deleted_early(node, &brief, HSETEX, "DEL hash:#")
-    })?;
-    shape("Watched keys deleted early", &|node| {
-        deleted_early(node, &brief, SET, "DEL key:#")
-    })
+fn compare(
+    rig: &Rig,
+    report: &mut Report,
+    turns: &[Contender],
+    name: &str,
+    measure: impl Fn(&Node) -> Result<Figures>,
+) -> Result<()> {
+    for &contender in turns.iter().filter(|_| rig.wants(name)) {
+        let node = rig.start(contender)?;
+        node.set_ebb("ebb.watch", "key:*");
+        for (what, unit, figure) in measure(&node)? {
+            let metric = Metric::new(format!("{name}: {what}"), unit);
+            report.record(&metric, contender, figure);
+        }
+    }
+    Ok(())
 }
 
 fn tiny_hashes(node: &Node, dataset: &Dataset) -> Result<Figures> {
-    let (empty, sample) = (node.memory(), 1..dataset.keys / 20);
+    let (empty, sample) = (node.memory(), 1..dataset.keys / 50);
+    let create = node.cost(&dataset.fill(node.contender.spell(HSETEX)))?;
+    let bytes = (node.memory() - empty) / dataset.keys as f64;
     let cost = |template| node.cost(&dataset.each(node.contender.spell(template), sample.clone()));
     Ok(vec![
-        (
-            "create",
-            Unit::Seconds,
-            node.cost(&dataset.fill(node.contender.spell(HSETEX)))?,
-        ),
-        (
-            "memory each",
-            Unit::Bytes,
-            (node.memory() - empty) / dataset.keys as f64,
-        ),
+        ("create", Unit::Seconds, create),
+        ("memory each", Unit::Bytes, bytes),
         ("read", Unit::Seconds, cost("EBB.HGET hash:# <member>")?),
         ("new deadline", Unit::Seconds, cost(HSETEX)?),
         ("delete", Unit::Seconds, cost("EBB.HDEL hash:# <member>")?),
@@ -84,7 +90,7 @@ fn tiny_hashes(node: &Node, dataset: &Dataset) -> Result<Figures> {
 fn heartbeats(node: &Node, dataset: &Dataset, create: &str, renew: &str) -> Result<Figures> {
     let empty = node.memory();
     node.send(&dataset.fill(node.contender.spell(create)))?;
-    let beats = dataset.each(node.contender.spell(renew), 0..15 * dataset.entries());
+    let beats = dataset.each(node.contender.spell(renew), 0..10 * dataset.entries());
     Ok(vec![
         ("renew", Unit::Seconds, node.cost(&beats)?),
         (
