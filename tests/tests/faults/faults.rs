@@ -1,0 +1,188 @@
+//! What is done to the servers. One fault is mended before the next begins, so that the data
+//! always has a copy and every loss is Ebbtide's.
+
+use std::collections::BTreeMap;
+use std::thread::sleep;
+use std::time::Duration;
+
+use ebbtide_core::slot;
+use ebbtide_tests::{Binary, Cluster, Signal, cmd, now_ms, wait_for};
+use rand::prelude::*;
+
+use crate::kind::{TAGS, slot_of};
+use crate::ledger::Ledger;
+use crate::topology::{Shard, Topology, ask, info, wait_for_append_only_file};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    PauseWrites,
+    FreezePrimary,
+    /// SIGKILL, and a restart from the append-only file.
+    CrashPrimary,
+    CrashReplica,
+    Failover,
+    /// The primary is cut off from its replica, works on alone, dies, and comes back deposed.
+    LossyFailover,
+    ClassicReshard,
+    AtomicReshard,
+}
+
+/// Deals every fault once, in random order, then again until there have been `enough`.
+pub fn inflict(
+    topology: &mut Topology,
+    ledger: &mut Ledger,
+    mut rng: SmallRng,
+    enough: impl Fn(u64) -> bool,
+) -> BTreeMap<Fault, u64> {
+    use Fault::*;
+    let mut deck = vec![
+        PauseWrites,
+        FreezePrimary,
+        CrashPrimary,
+        CrashReplica,
+        Failover,
+        LossyFailover,
+    ];
+    if topology.as_cluster().is_some() {
+        deck.push(ClassicReshard);
+        deck.extend(
+            Binary::chosen()
+                .migrates_atomically()
+                .then_some(AtomicReshard),
+        );
+    }
+    let mut counts = BTreeMap::new();
+    loop {
+        deck.shuffle(&mut rng);
+        for &fault in &deck {
+            sleep(spell(&mut rng));
+            let (shard, started) = (rng.random_range(0..topology.shards.len()), now_ms());
+            let port = topology.primary(shard).port();
+            fault.strike(topology, shard, ledger, &mut rng);
+            topology.wait_until_whole();
+            println!("{started}..{} {fault:?} at {port}", now_ms());
+            *counts.entry(fault).or_default() += 1;
+            if counts.len() == deck.len() && enough(counts.values().sum()) {
+                return counts;
+            }
+        }
+    }
+}
+
+/// How long a fault lasts, or the calm between two.
+pub fn spell(rng: &mut SmallRng) -> Duration {
+    Duration::from_millis(rng.random_range(100..700))
+}
+
+impl Fault {
+    fn strike(
+        self,
+        topology: &mut Topology,
+        shard: usize,
+        ledger: &mut Ledger,
+        rng: &mut SmallRng,
+    ) {
+        let Shard { primary, replica } = topology.shards[shard];
+        let lasting = spell(rng);
+        match self {
+            Self::PauseWrites => {
+                let pause = cmd!["CLIENT", "PAUSE", lasting.as_millis() as u64, "WRITE"];
+                ask(topology.primary(shard), pause);
+                sleep(lasting);
+            }
+            Self::FreezePrimary => {
+                topology.node_mut(primary).signal(Signal::STOP);
+                sleep(lasting);
+                topology.node_mut(primary).signal(Signal::CONT);
+            }
+            Self::CrashPrimary => {
+                // The restart reads a file that is all commands, or was rewritten in either form.
+                if let Some(preamble) = [None, Some("yes"), Some("no")].choose(rng).unwrap() {
+                    let node = topology.primary(shard);
+                    ask(
+                        node,
+                        cmd!["CONFIG", "SET", "aof-use-rdb-preamble", preamble],
+                    );
+                    wait_for_append_only_file(node);
+                    ask(node, "BGREWRITEAOF");
+                    wait_for_append_only_file(node);
+                }
+                let on_time = moment_on_time(topology, shard);
+                topology.node_mut(primary).kill();
+                ledger.endings.push(on_time..=now_ms());
+                sleep(lasting);
+                topology.node_mut(primary).start_again();
+            }
+            Self::CrashReplica => {
+                topology.node_mut(replica).kill();
+                sleep(lasting);
+                topology.node_mut(replica).start_again();
+            }
+            Self::Failover => {
+                let on_time = moment_on_time(topology, shard);
+                topology.fail_over(shard, |_| ledger.endings.push(on_time..=now_ms()));
+            }
+            Self::LossyFailover => {
+                let on_time = moment_on_time(topology, shard);
+                topology.node_mut(replica).signal(Signal::STOP);
+                ask(topology.primary(shard), "CLIENT KILL TYPE replica");
+                ledger.endings.push(on_time..=now_ms());
+                sleep(lasting);
+                topology.node_mut(primary).kill();
+                topology.node_mut(replica).signal(Signal::CONT);
+                topology.fail_over(shard, |deposed| {
+                    sleep(lasting);
+                    deposed.start_again();
+                });
+            }
+            Self::ClassicReshard => {
+                let cluster = topology.as_cluster().unwrap();
+                let (slots, to) = choose_move(topology, cluster, rng);
+                slots
+                    .iter()
+                    .for_each(|slot| cluster.begin_migration(*slot, to));
+                sleep(lasting);
+                for slot in slots {
+                    let started = now_ms();
+                    cluster.move_keys(slot, to);
+                    ledger.migrations.push((slot, started..=now_ms()));
+                    sleep(lasting / 4);
+                    cluster.finish_migration(slot, to);
+                }
+            }
+            Self::AtomicReshard => {
+                let cluster = topology.as_cluster().unwrap();
+                let (slots, to) = choose_move(topology, cluster, rng);
+                for slot in slots {
+                    cluster.migrate_atomically(slot..=slot, to);
+                }
+            }
+        }
+    }
+}
+
+/// A time up to which every expiry has had its event, on the replica too.
+fn moment_on_time(topology: &Topology, shard: usize) -> i64 {
+    let moment = wait_for("nothing is overdue", || {
+        let now = now_ms();
+        (info(topology.primary(shard), "ebb").int("ebb_overdue_keys") == 0).then_some(now)
+    });
+    topology.catch_up(shard);
+    // An ordinary key is not yet overdue in the millisecond of its deadline.
+    moment - 1
+}
+
+/// A slot of the workload, the slot of its node's event stream, and another primary to take them.
+fn choose_move(topology: &Topology, cluster: &Cluster, rng: &mut SmallRng) -> (Vec<u16>, usize) {
+    let busy = slot_of(rng.random_range(0..TAGS));
+    let from = cluster.owner(busy);
+    let stream = ask(&cluster.nodes[from], "EBB.STREAMS");
+    let mut slots = vec![busy, slot::of(stream[0].bytes())];
+    slots.dedup();
+    slots.shuffle(rng);
+    let primaries = topology.shards.iter().map(|shard| shard.primary);
+    (
+        slots,
+        primaries.filter(|node| *node != from).choose(rng).unwrap(),
+    )
+}
