@@ -91,6 +91,12 @@ fn run(mut topology: Topology) {
     println!("{} after {:.0?}", topology.name(), started.elapsed());
     println!("server faults: {server_faults:?}\nconsumer faults: {consumer_faults:?}");
     println!("{:#?}", verdict.figures);
+    let delays = &verdict.delays_ms;
+    let delay = |percent| delays.get(delays.len().saturating_sub(1) * percent / 100);
+    println!(
+        "delay at 50%, 99% and 100%: {:?} ms",
+        [50, 99, 100].map(|n| delay(n).unwrap_or(&0))
+    );
     let account = verdict.account(&ledger, &calls);
     assert!(verdict.violations.is_empty(), "{plan}\n{account}");
     assert!(leftovers.is_empty(), "{plan} left {leftovers:?}");

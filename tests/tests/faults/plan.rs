@@ -8,7 +8,7 @@ use rand::rngs::SmallRng;
 
 /// A run that asks for many expiries writes fast enough to have them in about this time.
 const SECONDS_TO_WRITE: u64 = 160;
-const LEAST_RATE: u64 = 1000;
+const LEAST_RATE: u64 = 600;
 
 #[derive(Clone, Copy)]
 pub struct Plan {

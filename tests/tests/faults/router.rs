@@ -10,7 +10,7 @@ use redis::{Connection, RedisResult, Value};
 
 use crate::ledger::{Ack, Receipt};
 
-const WAIT_MS: u32 = 100;
+const WAIT_MS: u32 = 200;
 /// Errors that mean "not here" or "not now", besides redirections.
 const REFUSALS: [&str; 4] = ["READONLY", "LOADING", "CLUSTERDOWN", "TRYAGAIN"];
 

@@ -12,7 +12,7 @@ use rand::prelude::*;
 use redis::Value;
 
 use crate::kind::{Expiry, Kind, slot_of};
-use crate::ledger::{Ack, Change, Entry, Receipt, Verb, Version};
+use crate::ledger::{Ack, Change, Entry, Receipt, Span, Verb, Version};
 use crate::plan::Plan;
 use crate::router::{Outcome, Router};
 
@@ -127,7 +127,12 @@ impl Writer {
                     }
                     (Step::Change(verb, second), Outcome::Sent(receipt, reply)) => {
                         let found = reply.filter(|_| verb != Verb::Overwrite);
-                        self.entries.get_mut(&number).unwrap().change = Some(Change {
+                        let entry = self.entries.get_mut(&number).unwrap();
+                        let second = second.map(|Version { deadline, value }| Version {
+                            deadline: as_set(entry.kind, *deadline.start(), receipt),
+                            value,
+                        });
+                        entry.change = Some(Change {
                             verb,
                             receipt,
                             found: found.as_ref().map(is_positive),
@@ -187,7 +192,7 @@ impl Writer {
 
     fn note_write(&mut self, number: u64, kind: Kind, expiry: Expiry, written: Receipt) {
         let deadline = match expiry {
-            Expiry::At(deadline) => deadline..=deadline,
+            Expiry::At(deadline) => as_set(kind, deadline, written),
             Expiry::After {
                 ttl,
                 jitter_percent,
@@ -219,6 +224,16 @@ impl Writer {
             change: None,
         };
         self.entries.insert(number, entry);
+    }
+}
+
+/// A key that is given a deadline in the past is deleted without ever holding it, so the deadline
+/// in its event is the moment of the command.
+fn as_set(kind: Kind, deadline: i64, receipt: Receipt) -> Span {
+    if kind.is_member() {
+        deadline..=deadline
+    } else {
+        deadline..=deadline.max(receipt.answered)
     }
 }
 

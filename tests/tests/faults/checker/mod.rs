@@ -45,8 +45,6 @@ pub struct Figures {
     /// Distinct expiries that the handler accepted, and how often it accepted one again.
     pub delivered: u64,
     pub repeats: u64,
-    /// The longest time from a deadline to its delivery.
-    pub slowest_ms: i64,
     /// Writes that a primary acknowledged in time and its replica did not confirm.
     pub unconfirmed_writes: u64,
     pub unconfirmed_writes_never_delivered: u64,
@@ -66,6 +64,8 @@ pub struct Verdict {
     /// With the number of the entry.
     pub violations: Vec<(u64, Violation)>,
     pub figures: Figures,
+    /// From each deadline to its first delivery.
+    pub delays_ms: Vec<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,6 +100,7 @@ pub fn check(ledger: &Ledger, calls: &[Call]) -> Verdict {
     verdict
         .violations
         .extend(strangers.map(|number| (number, Violation::Invented)));
+    verdict.delays_ms.sort();
     verdict.violations.sort();
     verdict.violations.dedup();
     verdict
@@ -192,7 +193,7 @@ impl Case<'_> {
             let deadline = first.deadline.unwrap();
             figures.delivered += 1;
             figures.repeats += accepted.len() as u64 - 1;
-            figures.slowest_ms = figures.slowest_ms.max(first.received - deadline);
+            self.verdict.delays_ms.push(first.received - deadline);
             figures.slipped_in_migration += u64::from(!version.deadline.contains(&deadline));
         } else if due == Due::Owed {
             self.miss(self.may_fall_between(version));
