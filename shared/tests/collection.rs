@@ -197,7 +197,7 @@ impl Run {
         for direction in [Direction::Ascending, Direction::Descending] {
             let [skip, take] = [(); 2].map(|()| self.rng.random_range(0..sorted.len() + 2));
             let mut seen = Vec::new();
-            ranking.visit(
+            self.collection.ranking(self.now).visit(
                 direction.window(0..sorted.len(), skip, take),
                 direction,
                 |member| seen.push(member),

@@ -107,9 +107,10 @@ impl Listener for Observer {
                 }
             }
             ServerEvent::RoleChanged => {
+                // Also when nothing is scheduled: the timer is what takes note of the role.
+                timer::wake();
                 if resume() {
                     cluster::start_sweep();
-                    timer::wake();
                 }
             }
             ServerEvent::Flushed(db) => {

@@ -27,6 +27,13 @@ struct Waiter {
     gives_up_at: UnixMillis,
 }
 
+impl Waiter {
+    fn wake(self, reply: impl Fn(&Ctx) + 'static) {
+        ROOM.borrow_mut().places.remove(&self.client.id());
+        self.client.wake(reply);
+    }
+}
+
 struct Queue {
     waiters: VecDeque<Waiter>,
     look_at: UnixMillis,
@@ -58,19 +65,16 @@ impl Room {
         }
     }
 
-    fn join(&mut self, place: &Place, waiter: Waiter, free_at: UnixMillis) {
-        let look_at = free_at.min(waiter.gives_up_at);
-        self.places.insert(waiter.client.id(), place.clone());
+    fn queue(&mut self, place: &Place) -> &mut VecDeque<Waiter> {
         let empty = || Queue {
             waiters: VecDeque::new(),
             look_at: UnixMillis::NEVER,
         };
-        self.queues
+        &mut self
+            .queues
             .entry(place.clone())
             .or_insert_with(empty)
             .waiters
-            .push_back(waiter);
-        self.look_by(place, look_at);
     }
 
     fn take_queue(&mut self, place: &Place) -> VecDeque<Waiter> {
@@ -112,8 +116,10 @@ pub fn wait(ctx: &Ctx, name: &Str, lease_ms: u64, gives_up_at: UnixMillis, free_
         lease_ms,
         gives_up_at,
     };
-    ROOM.borrow_mut()
-        .join(&(ctx.db(), name.bytes().into()), waiter, free_at);
+    let (mut room, place) = (ROOM.borrow_mut(), (ctx.db(), name.bytes().into()));
+    room.places.insert(waiter.client.id(), Place::clone(&place));
+    room.queue(&place).push_back(waiter);
+    room.look_by(&place, free_at.min(gives_up_at));
 }
 
 pub fn count() -> usize {
@@ -164,45 +170,58 @@ pub fn serve(ctx: &Ctx, name: &Str) {
         return;
     }
     let place: Place = (ctx.db(), name.bytes().into());
-    let waiters = ROOM.borrow_mut().take_queue(&place);
+    let mut waiters = ROOM.borrow_mut().take_queue(&place);
     if waiters.is_empty() {
         return;
     }
     let now = server::now();
-    // While this is set, nobody can be served before that time.
-    let mut busy_until = match Authority::of(ctx) {
+    let free_at = match Authority::of(ctx) {
         Authority::Paused => Some(now.plus(expiry::PAUSE_POLL_MS)),
+        Authority::Decides if cluster::accepts(ctx, name) => fetch_in_turn(ctx, name, &mut waiters),
+        // They must ask another node, which they learn by asking this one again.
         _ => None,
     };
-    // The client must ask another node, which it learns by asking this one again.
-    let moved = busy_until.is_none()
-        && (Authority::of(ctx) != Authority::Decides || !cluster::accepts(ctx, name));
-    let mut shared_value: Option<Rc<[u8]>> = None;
+    let mut patient = VecDeque::with_capacity(waiters.len());
     for waiter in waiters {
-        let mut answer = Ok((Freshness::Busy, None));
-        if busy_until.is_none() && !moved {
-            answer = Cached::open(ctx, name).and_then(|mut cached| {
-                let Fetched {
-                    freshness,
-                    value,
-                    token,
-                } = cached.fetch(waiter.lease_ms)?;
-                shared_value = shared_value.take().or_else(|| value.map(Rc::from));
-                if freshness == Freshness::Busy {
-                    busy_until = cached.entry().map(CacheEntry::free_at);
-                }
-                Ok((freshness, token))
-            });
+        if free_at.is_some() && !waiter.gives_up_at.is_due(now) {
+            patient.push_back(waiter);
+        } else {
+            waiter.wake(|ctx| Fetched::BUSY.reply(ctx));
         }
+    }
+    if let Some(look_at) = patient
+        .iter()
+        .map(|waiter| waiter.gives_up_at)
+        .min()
+        .min(free_at)
+    {
         let mut room = ROOM.borrow_mut();
-        if let Some(free_at) = busy_until.filter(|_| !waiter.gives_up_at.is_due(now)) {
-            room.join(&place, waiter, free_at);
-            continue;
+        *room.queue(&place) = patient;
+        room.look_by(&place, look_at);
+    }
+}
+
+/// Fetches for each waiter until one would have to wait, and returns until when.
+fn fetch_in_turn(ctx: &Ctx, name: &Str, waiters: &mut VecDeque<Waiter>) -> Option<UnixMillis> {
+    let mut shared: Option<Rc<[u8]>> = None;
+    while let Some(waiter) = waiters.pop_front() {
+        let mut free_at = None;
+        let answer = Cached::open(ctx, name).and_then(|mut cached| {
+            let Fetched {
+                freshness,
+                value,
+                token,
+            } = cached.fetch(waiter.lease_ms)?;
+            let value = value.map(|value| shared.get_or_insert_with(|| value.into()).clone());
+            free_at = cached.entry().map(CacheEntry::free_at);
+            Ok((freshness, value, token))
+        });
+        if let Ok((Freshness::Busy, ..)) = answer {
+            waiters.push_front(waiter);
+            return free_at;
         }
-        room.places.remove(&waiter.client.id());
-        let value = shared_value.clone();
-        waiter.client.wake(move |ctx| match &answer {
-            Ok((freshness, token)) => Fetched {
+        waiter.wake(move |ctx| match &answer {
+            Ok((freshness, value, token)) => Fetched {
                 freshness: *freshness,
                 value: value.as_deref(),
                 token: *token,
@@ -211,4 +230,5 @@ pub fn serve(ctx: &Ctx, name: &Str) {
             Err(Refusal(message)) => ctx.reply_error(message),
         });
     }
+    None
 }

@@ -77,8 +77,9 @@ impl Direction {
 pub struct Ranking<'a>(Order<'a>);
 
 enum Order<'a> {
-    /// A small set has no tree: this is all of it that is live.
+    /// A small set has no tree: this is all of it that is live, in no order.
     Listed(Vec<Scored<'a>>),
+    /// `due` is in order.
     Indexed {
         tree: &'a Tree,
         stored: usize,
@@ -88,21 +89,20 @@ enum Order<'a> {
 
 impl<'a> Ranking<'a> {
     pub(crate) fn new(members: &'a DeadlineMap, tree: Option<&'a Tree>, now: UnixMillis) -> Self {
-        let mut listed: Vec<Scored<'a>> = Vec::new();
-        if tree.is_none() {
-            listed.reserve_exact(members.len());
-            members.for_each_live(now, |entry| listed.push(entry.into()));
-        } else if members.earliest().is_due(now) {
-            members.for_each_due(now, |entry| listed.push(entry.into()));
+        let Some(tree) = tree else {
+            let mut live = Vec::with_capacity(members.len());
+            members.for_each_live(now, |entry| live.push(entry.into()));
+            return Self(Order::Listed(live));
+        };
+        let mut due = Vec::new();
+        if members.earliest().is_due(now) {
+            members.for_each_due(now, |entry| due.push(entry.into()));
+            due.sort_unstable_by(compare);
         }
-        listed.sort_unstable_by(compare);
-        Self(match tree {
-            None => Order::Listed(listed),
-            Some(tree) => Order::Indexed {
-                tree,
-                stored: members.len(),
-                due: listed,
-            },
+        Self(Order::Indexed {
+            tree,
+            stored: members.len(),
+            due,
         })
     }
 
@@ -120,7 +120,7 @@ impl<'a> Ranking<'a> {
     /// How many members, from the least, satisfy a predicate that never turns true again.
     pub fn count_while(&self, holds: impl Fn(Scored<'_>) -> bool) -> usize {
         match &self.0 {
-            Order::Listed(live) => live.partition_point(|item| holds(*item)),
+            Order::Listed(live) => live.iter().filter(|item| holds(**item)).count(),
             Order::Indexed { tree, due, .. } => {
                 // A range of names over unequal scores has no true answer, but must not overflow.
                 let hidden = due.partition_point(|item| holds(*item));
@@ -133,14 +133,20 @@ impl<'a> Ranking<'a> {
 
     /// `ranks` are ascending ranks below [`Self::len`], whichever way they are visited.
     pub fn visit(
-        &self,
+        self,
         ranks: Range<usize>,
         direction: Direction,
         mut visit: impl FnMut(Scored<'a>),
     ) {
-        match &self.0 {
+        match self.0 {
             _ if ranks.is_empty() => {}
-            Order::Listed(live) => direction.each(ranks, |rank| visit(live[rank])),
+            Order::Listed(mut live) if ranks.len() == 1 => {
+                visit(*live.select_nth_unstable_by(ranks.start, compare).1)
+            }
+            Order::Listed(mut live) => {
+                live.sort_unstable_by(compare);
+                direction.each(ranks, |rank| visit(live[rank]));
+            }
             Order::Indexed { tree, due, .. } => {
                 let stored_rank = |live_rank: usize| {
                     let live_below = |at: usize| tree.count_while(|item| item < due[at]) - at;
