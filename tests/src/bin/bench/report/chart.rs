@@ -54,13 +54,27 @@ fn draw_bars(report: &Report, path: &Path) -> Result<()> {
     let area = canvas(path, rows.clone().map(height).sum::<i32>() as u32 + 8)?;
     let mut top = 0;
     for row in rows {
-        draw_panel(&area, row, top)?;
+        draw_panel(&area, row, full_scale(report, row), top)?;
         top += height(row);
     }
     Ok(area.present()?)
 }
 
-fn draw_panel(area: &Area, row: &Row, top: i32) -> Result<()> {
+/// The figure that fills a bar. Beside an unseen one, the row's own largest would look as bad as it.
+fn full_scale(report: &Report, row: &Row) -> f64 {
+    let has_unseen = row.medians().any(|(_, figure)| figure.is_infinite());
+    let alike = |other: &&Row| match has_unseen {
+        true => other.metric.unit == row.metric.unit,
+        false => other.metric.label == row.metric.label,
+    };
+    let medians = report.rows.iter().filter(alike).flat_map(Row::medians);
+    let figures = medians
+        .map(|(_, figure)| figure)
+        .filter(|it| it.is_finite());
+    figures.fold(f64::MIN_POSITIVE, f64::max)
+}
+
+fn draw_panel(area: &Area, row: &Row, scale: f64, top: i32) -> Result<()> {
     let unit = row.metric.unit;
     let better = if unit.more_is_better() {
         "more"
@@ -70,13 +84,9 @@ fn draw_panel(area: &Area, row: &Row, top: i32) -> Result<()> {
     let title = format!("{} ({better} is better)", row.metric.label.replace('`', ""));
     area.draw_text(&title, &text(19), (12, top + 14))?;
 
-    let figures = row.medians().map(|(_, figure)| figure);
-    let largest = figures
-        .filter(|it| it.is_finite())
-        .fold(f64::MIN_POSITIVE, f64::max);
     let label = |side| text(16).pos(Pos::new(side, VPos::Center));
     for ((column, figure), y) in row.medians().zip((top + 50..).step_by(BAR_PITCH as usize)) {
-        let length = (figure / largest).min(1.0) * f64::from(LONGEST_BAR);
+        let length = (figure / scale).min(1.0) * f64::from(LONGEST_BAR);
         let end = NAME_WIDTH + (length as i32).max(1);
         // A figure that was never reached has no length, so its bar is left hollow.
         let outline = ShapeStyle::from(colour(column));

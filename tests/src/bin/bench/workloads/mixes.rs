@@ -38,27 +38,27 @@ const MIXES: [Mix; 3] = [
             (14_400., 0.09),
             (86_400., 0.03),
         ],
-        keys: 50_000,
+        keys: 20_000,
     },
     Mix {
         cluster: 23,
         key_len: 35,
         value_len: 224,
         ttls: &[(120., 0.93), (2700., 0.05), (5., 0.03)],
-        keys: 100_000,
+        keys: 40_000,
     },
     Mix {
         cluster: 37,
         key_len: 72,
         value_len: 20_134,
         ttls: &[(20., 0.91), (300., 0.06), (7200., 0.02), (600., 0.01)],
-        keys: 10_000,
+        keys: 4000,
     },
 ];
 
-/// Time is scaled so that the mean TTL is this many ms: a hundred of a stock server's ticks, so
+/// Time is scaled so that the mean TTL is this many ms: forty of a stock server's ticks, so
 /// that waiting for the next tick adds little.
-const MEAN_TTL: u64 = 10_000;
+const MEAN_TTL: u64 = 4000;
 const TICK: u64 = 20;
 
 pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
@@ -84,7 +84,7 @@ fn replay(rig: &Rig, mix: &Mix, report: &mut Report) -> Result<()> {
         "loading took too long: is the machine busy?"
     );
 
-    let ticks = rig.scaled(4000) / TICK;
+    let ticks = rig.scaled(5000) / TICK;
     let cpu_so_far = || together(&nodes, |node| usage::main_thread_cpu(node.pid()));
     let (cpu_before, mut samples) = (cpu_so_far()?, vec![Vec::new(); nodes.len()]);
     for tick in 0..ticks {
@@ -92,8 +92,8 @@ fn replay(rig: &Rig, mix: &Mix, report: &mut Report) -> Result<()> {
         let writes = writer.new_keys(keys * TICK / MEAN_TTL, start + tick * TICK)?;
         for (node, samples) in nodes.iter().zip(&mut samples) {
             node.send(&writes)?;
-            // By the second half the share of dead keys has settled.
-            if tick >= ticks / 2 && tick % 7 == 0 {
+            // Dead keys start at none, so only the end counts.
+            if tick >= ticks * 3 / 5 && tick % 7 == 0 {
                 let (memory, stored) = (node.memory(), node.count("DBSIZE") as f64);
                 samples.push([memory, (1.0 - writer.live_keys() as f64 / stored).max(0.0)]);
             }

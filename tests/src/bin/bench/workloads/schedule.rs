@@ -26,7 +26,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let nodes = rig.start_all(ALL)?;
     let fill = dataset.fill("SET key:# <value> PX <ttl>");
     // Reads finish the rehashing of the keyspace, which would take idle CPU and give memory back.
-    let settle = dataset.each("PTTL key:#", 0..dataset.keys / 4);
+    let settle = dataset.each("PTTL key:#", 0..dataset.keys);
     together(&nodes, |node| {
         node.send(&fill).and_then(|_| node.send(&settle))
     })?;

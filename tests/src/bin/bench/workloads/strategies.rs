@@ -87,7 +87,11 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         for (label, unit, figure) in [
             ("Key lag, median", Unit::Seconds, it.lags.percentile(0.5)),
             ("Most memory held by dead keys", Unit::Bytes, peak),
-            ("Keys never removed", Unit::Share, it.lags.unseen_share()),
+            (
+                "Dead keys left at the end",
+                Unit::Share,
+                it.lags.unseen_share(),
+            ),
             ("CPU in all", Unit::Seconds, it.cpu),
         ] {
             report.record(&Metric::new(label, unit), it.column.clone(), figure);
