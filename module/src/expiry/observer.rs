@@ -152,8 +152,9 @@ impl Listener for Observer {
 
 /// Schedules a key that has just been written.
 pub(super) fn review(ctx: &Ctx, name: &Str) {
-    let db = ctx.db();
     let mut key = ctx.open(name, Access::Inspect);
+    // Inside `MULTI`, Valkey 9.1 names the transaction's database even for `move_to` and `copy_to`.
+    let db = key.db();
     if key.exists() {
         suspects::clear_latest(db, name.bytes());
         reschedule(db, name.bytes(), &mut key);

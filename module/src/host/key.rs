@@ -217,6 +217,11 @@ impl Key {
         unsafe { &*api!(RedisModule_GetKeyNameFromModuleKey(self.raw())).cast() }
     }
 
+    pub fn db(&self) -> usize {
+        // SAFETY: the handle is live.
+        unsafe { api!(RedisModule_GetDbIdFromModuleKey(self.raw())) as usize }
+    }
+
     /// Bytes of a string, or elements of a native collection.
     pub fn len(&self) -> usize {
         // SAFETY: the handle is live.

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::thread::panicking;
-use std::{fs, io};
+use std::{env, fs, io};
 
 pub use options::Options;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -306,6 +306,12 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         let died = self.running && !self.process().is_running();
+        // Leak checkers report only when the server exits by itself.
+        if self.running && env::var_os("EBBTIDE_STOP_CLEANLY").is_some() {
+            self.signal(Signal::CONT);
+            self.signal(Signal::TERM);
+            wait_within(PATIENCE, || (!self.process().is_running()).then_some(()));
+        }
         if self.running {
             self.signal(Signal::KILL);
         }

@@ -468,6 +468,12 @@ fn events_follow_an_entry_from_the_future() {
 #[test]
 fn overwriting_a_live_key_with_one_that_is_already_expired_does_not_announce_the_old_value() {
     let server = recording().start();
+    if server.binary().is_valkey() {
+        skip!(
+            "{} reports this to modules exactly as it does EXPIREAT in the past",
+            server.binary()
+        );
+    }
     server.pipeline(["SET k old EX 1000", "SET k new PXAT 1"]);
     let events = all_events(&server);
     assert!(

@@ -176,3 +176,39 @@ fn clients_served_by_io_threads_lose_nothing() {
     announced.dedup();
     assert_eq!(announced.len(), 1800);
 }
+
+#[test]
+fn deadlines_are_kept_in_the_database_that_a_transaction_or_script_selects() {
+    let primary = recording().start();
+    let replica = primary.replica();
+    let write = |key: &str| {
+        [
+            Kind::Set.add_ex(key, "EX 1000", ["a"]),
+            cmd!["SET", format!("{key}:plain"), "v", "EX", 1000],
+        ]
+    };
+    let script = |db: i32, key: &str| {
+        let calls = [cmd!["SELECT", db]]
+            .into_iter()
+            .chain(write(key))
+            .map(|command| call(&command));
+        cmd!["EVAL", calls.collect::<Vec<_>>().join(" "), 0]
+    };
+    let mut client = primary.client();
+    client.run(script(1, "script"));
+    client.multi([script(2, "nested")]);
+    client.multi(
+        [cmd!["SELECT", 3]]
+            .into_iter()
+            .chain(write("transaction"))
+            .chain([cmd!["SELECT", 0]]),
+    );
+    replica.assert_mirrors(&primary);
+    for node in [&primary, &replica] {
+        for (db, due) in [(0, 0), (1, 1), (2, 1), (3, 1)] {
+            node.run(cmd!["SELECT", db]);
+            let forecast = node.run("EBB.FORECAST 2000 1");
+            assert_eq!(forecast[0].items()[1..], [due, due], "database {db}");
+        }
+    }
+}
