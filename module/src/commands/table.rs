@@ -184,7 +184,7 @@ pub fn groups() -> [Group; 6] {
     let internal = commands! {
         "REAP", "key names", Removes, EACH, "Removes members that have expired on the primary." => members::reap;
         "APPLY", "key unix-time-milliseconds terms [value]", Adds, ONE, "Gives a cache entry the state that it has on the primary." => cache::apply;
-        "COPY", "source destination [DB db] [REPLACE]", Copies, ALL, "Runs COPY to another database on Valkey 9.1.0." => expiry::valkey91::copy;
+        "COPY", "source destination [DB db] [REPLACE]", Copies, ALL, "Stands in for COPY to another database, on Valkey 8.1 to 9.1." => expiry::valkey_db::copy;
     };
 
     [

@@ -12,7 +12,7 @@ mod rescan;
 mod server_cycle;
 mod suspects;
 mod timer;
-pub mod valkey91;
+pub mod valkey_db;
 mod visit;
 
 use ebbtide_core::event::KeyType;

@@ -5,7 +5,7 @@
 
 use super::{
     SCHEDULE, dropped_slots, redis70, removal, rescan, reschedule, server_cycle, suspects, timer,
-    valkey91,
+    valkey_db,
 };
 use crate::events::cluster;
 use crate::host::hooks::{self, Cause, Listener, ServerEvent};
@@ -68,7 +68,7 @@ fn subscribe() {
     };
     hooks::subscribe_to_notifications::<Observer>(classes);
     hooks::subscribe_to_removals::<Observer>();
-    valkey91::install();
+    valkey_db::install();
     cluster::start_sweep();
 }
 
@@ -87,7 +87,7 @@ impl Listener for Observer {
             _ => {}
         }
         redis70::notified(ctx, event, name);
-        valkey91::restore_selection(ctx, event);
+        valkey_db::restore_selection(ctx, event);
     }
 
     #[inline]

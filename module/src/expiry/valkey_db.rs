@@ -1,21 +1,24 @@
-//! Undoing a bug of Valkey 9.1.0 that subscribing to notifications sets off.
+//! Undoing a bug of Valkey's that subscribing to notifications sets off.
 //!
-//! That release lends a subscriber the very client that ran the command, selected on the database
+//! Valkey lends a subscriber the very client that ran the command, selected on the database
 //! of the notification, and does not put it back. So after `MOVE` or `COPY ... DB` the client, and
 //! what is replicated for it, are in the wrong database. `MOVE` names its source database in an
 //! earlier notification. `COPY` never does, so a command of ours runs it on a spare client.
+
+use std::ops::Range;
 
 use crate::host::command::Outcome;
 use crate::host::hooks::{Filter, FilteredCommand, Listener};
 use crate::host::{Ctx, Flag, Global, Str, server};
 
-const AFFECTED_VERSION: u32 = 0x09_01_00;
+/// Seen in 9.0.3 and 9.1.0. Where the bug is absent the workaround does no harm, so this errs wide.
+const AFFECTED_VERSIONS: Range<u32> = 0x08_01_00..0x09_02_00;
 
 static COPIES: Filter = Filter::new();
 static MOVED_FROM: Flag<usize> = Global::cell(0);
 
 fn is_affected() -> bool {
-    server::valkey_version() == Some(AFFECTED_VERSION)
+    server::valkey_version().is_some_and(|version| AFFECTED_VERSIONS.contains(&version))
 }
 
 pub(super) fn install() {
