@@ -255,7 +255,7 @@ pub fn apply(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let deadline = u64::try_from(args::integer(args[1])?).map_err(|_| args::invalid_time(ctx))?;
     let terms = SavedTerms::parse(terms).map_err(|damaged| format!("ERR {damaged}"))?;
     let mut key = ctx.open(name, Access::Write);
-    expiry::listen();
+    expiry::listen_for_cache();
     let entry = key.value_or_default(&CACHE);
     let seen_before = (
         entry.value().is_some(),

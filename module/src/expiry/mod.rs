@@ -19,7 +19,7 @@ use ebbtide_core::event::KeyType;
 use ebbtide_core::schedule::{Agenda, Hint, Schedule};
 use ebbtide_core::time::UnixMillis;
 
-pub use self::observer::listen;
+pub use self::observer::{listen, listen_for_cache};
 pub use self::redis70::own_value_unlinked;
 pub use self::rescan::is_running as is_rescanning;
 pub use self::timer::{PAUSE_POLL_MS, in_slice, wake, wake_by};

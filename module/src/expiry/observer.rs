@@ -3,6 +3,8 @@
 //! Every client pays a little for each subscription, so nothing is heard of keys until there is a
 //! pattern or a key of Ebbtide's, and then as little as will do.
 
+use ebbtide_core::event::KeyType;
+
 use super::{
     SCHEDULE, dropped_slots, redis70, removal, rescan, reschedule, server_cycle, suspects, timer,
     valkey_db,
@@ -23,6 +25,7 @@ enum Listening {
 
 static LISTENING: Flag<Listening> = Global::cell(Listening::No);
 static LOADING: Flag = Global::cell(false);
+static CACHE_IN_USE: Flag = Global::cell(false);
 
 struct Observer;
 
@@ -45,6 +48,13 @@ pub fn listen() {
     }
 }
 
+/// As [`listen`], for a cache entry.
+#[inline]
+pub fn listen_for_cache() {
+    CACHE_IN_USE.set(true);
+    listen();
+}
+
 /// For the server's start, when it cannot be known whether loading is yet to come.
 pub(super) fn listen_after_loading() {
     LISTENING.set(Listening::AfterLoading);
@@ -56,6 +66,22 @@ pub(super) fn resume() -> bool {
         listen();
     }
     LISTENING.get() == Listening::Yes
+}
+
+/// While this lives, removals go unheard.
+pub(super) struct Deafness(());
+
+impl Deafness {
+    pub(super) fn new() -> Self {
+        hooks::unsubscribe_from_removals();
+        Self(())
+    }
+}
+
+impl Drop for Deafness {
+    fn drop(&mut self) {
+        hooks::subscribe_to_removals::<Observer>();
+    }
 }
 
 #[cold]
@@ -78,6 +104,8 @@ impl Listener for Observer {
         match event {
             _ if is_loading() => {}
             b"expire" | b"persist" if settings::is_watched(name.bytes()) => review(ctx, name),
+            // A cache entry ends with its key's TTL, and is on time whatever the patterns are.
+            b"expire" | b"persist" if is_scheduled_cache(ctx, name) => review(ctx, name),
             b"expire" | b"persist" => return,
             b"rename_from" | b"move_from" => removal::retract(name),
             b"rename_to" | b"move_to" | b"copy_to" | b"restore" => {
@@ -161,4 +189,14 @@ pub(super) fn review(ctx: &Ctx, name: &Str) {
     } else {
         suspects::add(db, name.bytes());
     }
+}
+
+/// Every cache entry with a TTL is in the schedule.
+fn is_scheduled_cache(ctx: &Ctx, name: &Str) -> bool {
+    CACHE_IN_USE.get()
+        && SCHEDULE
+            .borrow_mut()
+            .db(ctx.db())
+            .get(name.bytes())
+            .is_some_and(|hint| hint.key_type == KeyType::Cache)
 }

@@ -36,7 +36,7 @@ fn tracked_key_leaving(ctx: &Ctx, cause: Cause, key: &mut Key) {
     let (db, value) = (ctx.db(), Value::of(key));
     if !value.is_own() && cause == Cause::Expired && super::in_slice() {
         // The timer took its hint before opening it.
-    } else if value.is_own() || cause != Cause::Overwritten && deadline != UnixMillis::NEVER {
+    } else if value.is_own() || cause != Cause::Overwritten {
         SCHEDULE.borrow_mut().db(db).forget(name.bytes());
     } else if deadline != UnixMillis::NEVER {
         suspects::add(db, name.bytes());

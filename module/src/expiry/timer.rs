@@ -119,10 +119,8 @@ fn run_slice(ctx: &Ctx, budget_us: u64) -> Next {
     let behind = visiting
         && authority == Authority::Decides
         && cycle.run(strategy, &SCHEDULE, now, budget_us, &mut slice, rng) == Sweep::OutOfBudget;
-    server_cycle::slice_ended(
-        ctx,
-        behind && slice.met_expired_key && strategy == Strategy::Deadline,
-    );
+    let in_key_storm = slice.finish() && behind && strategy == Strategy::Deadline;
+    server_cycle::slice_ended(ctx, in_key_storm);
     // Chores get time of their own, or a long storm would starve them.
     if do_chores(ctx, authority, budget_us) == Sweep::OutOfBudget || behind {
         return Next::Backlog;

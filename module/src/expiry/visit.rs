@@ -7,11 +7,12 @@ use ebbtide_core::event::KeyType;
 use ebbtide_core::schedule::Hint;
 use ebbtide_core::time::UnixMillis;
 
+use super::observer::Deafness;
 use super::{SCHEDULE, redis70, removal, reschedule, set_hint};
 use crate::events::{self, cluster};
 use crate::host::{Access, Class, Ctx, OwnedStr, Str, server};
 use crate::types::{CACHE, Cached, Flavor, Members};
-use crate::{lazyfree, settings};
+use crate::{lazyfree, settings, stats};
 
 /// The effort of one visit to a collection, by whether each member also costs an event or a place
 /// in an order. Each comes to well under a slice.
@@ -28,8 +29,10 @@ pub(super) struct Slice<'a> {
     started: Instant,
     elapsed_us: u64,
     quick_visits_left: u32,
-    /// Whether any visit was to a key whose own TTL had passed.
-    pub met_expired_key: bool,
+    /// Hearing of a removal is a fifth of its cost. An ordinary key that makes no event needs only
+    /// counting, which the visit can do.
+    deafness: Option<Deafness>,
+    met_expired_key: bool,
 }
 
 impl Keyspace for Slice<'_> {
@@ -51,8 +54,14 @@ impl Keyspace for Slice<'_> {
             );
         }
         self.met_expired_key |= hint.deadline < self.now;
-        if hint.own || !may_be_large(hint.key_type) || !self.unlink_if_large(&name) {
-            self.open(db, &name);
+        if hint.own || settings::is_recorded(key) || !server::has_key_events() {
+            self.deafness = None;
+        } else if self.deafness.is_none() {
+            self.deafness = Some(Deafness::new());
+        }
+        let unlinked = !hint.own && may_be_large(hint.key_type) && self.unlink_if_large(&name);
+        if (unlinked || !self.open(db, &name)) && self.deafness.is_some() {
+            stats::key_expired(hint.deadline);
         }
         if events::raised() >= EVENT_BATCH_BYTES {
             events::write_raised_by_timer(ctx);
@@ -80,18 +89,25 @@ impl<'a> Slice<'a> {
             started: Instant::now(),
             elapsed_us: 0,
             quick_visits_left: 0,
+            deafness: None,
             met_expired_key: false,
         }
     }
 
+    /// Says whether any visit was to a key whose own TTL had passed.
+    pub(super) fn finish(self) -> bool {
+        self.met_expired_key
+    }
+
     /// Opening a key is what makes the server expire it, and replicate that.
-    fn open(&self, db: usize, name: &Str) {
+    /// Says whether the key was still there.
+    fn open(&self, db: usize, name: &Str) -> bool {
         let mut key = self.ctx.open(name, Access::Visit);
         if !key.exists() {
             if !server::has_key_events() {
                 SCHEDULE.borrow_mut().db(db).forget(name.bytes());
             }
-            return;
+            return false;
         }
         let mut members_left_due = false;
         if let Some(flavor) = Flavor::of(&key) {
@@ -123,6 +139,7 @@ impl<'a> Slice<'a> {
                 },
             );
         }
+        true
     }
 
     /// Redis frees an expired value in place by default, so a large one is unlinked first.

@@ -60,7 +60,12 @@ pub fn subscribe_to_notifications<L: Listener>(classes: Class) {
 
 /// Does nothing on Redis 7.0.
 pub fn subscribe_to_removals<L: Listener>() {
-    subscribe(raw::REDISMODULE_EVENT_KEY, on_removal::<L>);
+    subscribe(raw::REDISMODULE_EVENT_KEY, Some(on_removal::<L>));
+}
+
+/// Not from within a server event.
+pub fn unsubscribe_from_removals() {
+    subscribe(raw::REDISMODULE_EVENT_KEY, None);
 }
 
 pub fn subscribe_to_server_events<L: Listener>() {
@@ -79,22 +84,19 @@ pub fn subscribe_to_server_events<L: Listener>() {
         ],
     };
     for id in common.iter().chain(migration) {
-        subscribe(*id, on_server_event::<L>);
+        subscribe(*id, Some(on_server_event::<L>));
     }
 }
 
-type EventCallback =
-    unsafe extern "C" fn(*mut raw::RedisModuleCtx, raw::RedisModuleEvent, u64, *mut c_void);
-
 /// A server that does not know the event refuses, and then it never happens there.
-fn subscribe(id: u64, callback: EventCallback) {
+fn subscribe(id: u64, callback: raw::RedisModuleEventCallback) {
     let event = raw::RedisModuleEvent { id, dataver: 1 };
     // SAFETY: the server keeps only the module and the callback.
     unsafe {
         api!(RedisModule_SubscribeToServerEvent(
             detached().raw(),
             event,
-            Some(callback)
+            callback
         ))
     };
 }

@@ -90,7 +90,7 @@ impl<'a> Cached<'a> {
 
     /// Replaces a value of any other type.
     pub fn entry_or_new(&mut self) -> &mut CacheEntry {
-        expiry::listen();
+        expiry::listen_for_cache();
         self.key.value_or_default(&CACHE)
     }
 

@@ -149,7 +149,7 @@ impl Stored for Cache {
         let (terms, value) = (io.load()?, io.load()?);
         let mut entry = CacheEntry::default();
         entry.load(SavedTerms::parse(terms.bytes())?, Some(value.bytes()));
-        expiry::listen();
+        expiry::listen_for_cache();
         Ok(entry)
     }
 
