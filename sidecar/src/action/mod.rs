@@ -90,10 +90,10 @@ pub type Outcome = Result<Success, Failure>;
 
 /// A rule's action, with its secrets read and its clients made.
 pub enum Performer {
-    Webhook(Poster),
+    Webhook(Box<Poster>),
     Redis(Commander),
     Exec(Vec<Template>),
-    Refresh(Refresher),
+    Refresh(Box<Refresher>),
     Log(Logger),
 }
 
@@ -101,10 +101,12 @@ impl Performer {
     pub fn new(rule: &Rule, redis: &Deployment) -> Result<Self, ConfigError> {
         let limits = &rule.limits;
         Ok(match &rule.action {
-            Action::Webhook(webhook) => Self::Webhook(Poster::new(webhook, limits)?),
+            Action::Webhook(webhook) => Self::Webhook(Poster::new(webhook, limits)?.into()),
             Action::Redis(list) => Self::Redis(Commander::new(list, redis.private(limits.timeout))),
             Action::Exec(program) => Self::Exec(program.clone()),
-            Action::Refresh(refresh) => Self::Refresh(Refresher::new(refresh, limits, redis)?),
+            Action::Refresh(refresh) => {
+                Self::Refresh(Refresher::new(refresh, limits, redis)?.into())
+            }
             Action::Log(file) => Self::Log(Logger::new(file.as_deref())),
         })
     }

@@ -60,7 +60,8 @@ impl Context<'_> {
     /// A command or program, which no event may choose, and its arguments.
     fn words(&self, words: &Words) -> Result<Vec<Template>> {
         let templates = words.get_ref().iter().map(|word| {
-            let template = word.get_ref().0.clone();
+            let parsed = word.get_ref().parse::<Template>();
+            let template = parsed.map_err(|cause| self.text.error(word, cause))?;
             self.check(&template, word).map(|()| template)
         });
         let templates = templates.collect::<Result<Vec<_>>>()?;
@@ -110,7 +111,7 @@ impl Context<'_> {
     }
 }
 
-pub(super) type Words = Spanned<Vec<Spanned<Parsed<Template>>>>;
+pub(super) type Words = Spanned<Vec<Spanned<String>>>;
 type Url = Spanned<Parsed<UrlTemplate>>;
 type Headers = BTreeMap<String, Spanned<Header>>;
 

@@ -116,6 +116,24 @@ impl Text<'_> {
         1 + before.filter(|byte| *byte == b'\n').count()
     }
 
+    fn explain(self, error: &toml::de::Error) -> ConfigError {
+        let line = error.span().map(|span| self.line(span.start));
+        let mut cause = without_value(error.message());
+        // Pasted from a page or a document, these look right and are not TOML.
+        let is_lookalike = |c: &char| matches!(c, '\u{a0}' | '\u{200b}' | '‘' | '’' | '“' | '”');
+        let mut characters = line
+            .and_then(|line| self.0.lines().nth(line - 1))
+            .unwrap_or_default()
+            .chars();
+        if let Some(found) = characters.find(is_lookalike) {
+            cause += &format!(
+                " (the line has U+{:04X}; use plain spaces and quotes)",
+                u32::from(found)
+            );
+        }
+        ConfigError { line, cause }
+    }
+
     fn error<T>(self, at: &Spanned<T>, cause: impl ToString) -> ConfigError {
         ConfigError {
             line: Some(self.line(at.span().start)),
@@ -173,10 +191,7 @@ impl Config {
     /// Touches neither files nor the environment. `url` overrides the one in the text.
     pub fn parse(text: &str, url: Option<&str>) -> Result<Self> {
         let text = Text(text);
-        let document: Document = toml::from_str(text.0).map_err(|error| ConfigError {
-            line: error.span().map(|span| text.line(span.start)),
-            cause: without_value(error.message()),
-        })?;
+        let document: Document = toml::from_str(text.0).map_err(|error| text.explain(&error))?;
         let redis = document.redis.build(text, url)?;
 
         if let Some(extra) = document.rule.get(MAX_RULES) {

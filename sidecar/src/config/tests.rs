@@ -59,6 +59,8 @@ fn a_mistake_in_a_rule_is_named_with_its_line() {
         ("timeout = '30'", "with its unit"),
         ("retry_for = '99999y'", "365 days"),
         ("concurrency = 0", "from 1 to 1024"),
+        ("rate\u{a0}= 1", "U+00A0"),
+        ("timeout = “1s”", "U+201C"),
         ("rate = 0", "calls a second"),
         ("rate = nan", "calls a second"),
         ("on = ['deleted']", "one or more of"),

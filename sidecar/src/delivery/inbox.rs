@@ -74,6 +74,10 @@ impl Inbox {
         if is_full { 0 } else { window - load.fresh }
     }
 
+    pub fn is_probing(&self) -> bool {
+        self.load.borrow().probing
+    }
+
     pub fn room_for_retries(&self) -> usize {
         MAX_RETRYING.saturating_sub(self.load.borrow().retrying)
     }
@@ -86,7 +90,7 @@ impl Inbox {
     pub fn push_fresh(&self, jobs: Vec<Job>) {
         self.update(|load| {
             load.fresh += jobs.len();
-            load.bytes += jobs.iter().map(Job::size).sum::<usize>();
+            load.bytes += jobs.iter().map(|job| job.size).sum::<usize>();
         });
         self.send(Arrival::Fresh(jobs));
     }

@@ -18,8 +18,10 @@ const GRACE: Duration = Duration::from_secs(3600);
 pub struct Job {
     /// Where it is stored. A keyspace notification is stored nowhere.
     pub(super) entry: Option<(Arc<Feed>, EntryId)>,
-    /// Absent while a stored one waits for a retry.
+    /// Absent while a stored one waits for a retry, or for its handler to come back.
     pub(super) event: Option<Box<Event>>,
+    /// Of the event when it was read, in bytes.
+    pub(super) size: usize,
     picked_up: Instant,
     /// When the server wrote it, in Unix ms.
     fired: u64,
@@ -37,6 +39,7 @@ impl Job {
     ) -> Self {
         Self {
             entry: Some((feed, id)),
+            size: event.as_ref().map_or(0, Event::size),
             event: event.map(Box::new),
             picked_up: read_at.0,
             fired: id.ms,
@@ -47,15 +50,12 @@ impl Job {
     pub fn notified(event: Event) -> Self {
         Self {
             entry: None,
+            size: event.size(),
             event: Some(Box::new(event)),
             picked_up: Instant::now(),
             fired: now_ms(),
             waited: Duration::ZERO,
         }
-    }
-
-    pub(super) fn size(&self) -> usize {
-        self.event.as_ref().map_or(0, |event| event.size())
     }
 
     /// Time spent queueing for a first call is not time spent retrying.
@@ -75,7 +75,7 @@ impl Job {
         deadline.map_or(self.fired, |deadline| deadline.min(self.fired))
     }
 
-    /// Lets go of the event if it can be fetched again.
+    /// Lets go of the event if it can be fetched again, which also checks that it is still ours.
     pub(super) fn shelve(&mut self) {
         if self.entry.is_some() {
             self.event = None;

@@ -116,7 +116,12 @@ impl Dispatcher {
 
     fn accept(&mut self, arrival: Arrival) {
         match arrival {
-            Arrival::Fresh(jobs) => self.fresh.extend(jobs),
+            Arrival::Fresh(mut jobs) => {
+                if self.breaker.is_down() {
+                    jobs.iter_mut().for_each(Job::shelve);
+                }
+                self.fresh.extend(jobs);
+            }
             Arrival::TakenOver(mut jobs) => {
                 while !jobs.is_empty() {
                     let batch =
@@ -206,7 +211,7 @@ impl Dispatcher {
             if grounds != Grounds::LastChance {
                 job.restart_clock(now);
             }
-            bytes += job.size();
+            bytes += job.size;
             jobs.push(job);
         }
         self.inbox.update(|load| load.fresh -= jobs.len());
@@ -232,10 +237,12 @@ impl Dispatcher {
             Evidence::Nothing => {}
         }
         let (rule, is_down) = (&self.inbox.rule.name, self.breaker.is_down());
-        match (was_down, is_down) {
-            (false, true) => tracing::warn!(rule, "the handler seems down; probing it"),
-            (true, false) => tracing::info!(rule, "the handler is back"),
-            _ => {}
+        if is_down && !was_down {
+            tracing::warn!(rule, "the handler seems down; probing it");
+            // Their claims lapse from now on, so that a sidecar with a live handler takes them.
+            self.fresh.iter_mut().for_each(Job::shelve);
+        } else if was_down && !is_down {
+            tracing::info!(rule, "the handler is back");
         }
         self.inbox.update(|load| {
             load.bytes -= flight.bytes;

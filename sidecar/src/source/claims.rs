@@ -15,11 +15,11 @@ use tokio::sync::Notify;
 
 use super::{Context, upkeep};
 use crate::{
-    deployment::Deployment,
+    deployment::{Deployment, Script},
     entry::{Entry, EntryId},
 };
 
-/// Ids in one command: well under a millisecond of the server's time.
+/// Ids in one command: about a millisecond of the server's time.
 const CHUNK: usize = 500;
 /// Reading pauses while this many acknowledgements have not reached the server.
 const MAX_UNSENT: usize = 20_000;
@@ -103,22 +103,24 @@ impl Claims {
         Ok(())
     }
 
-    pub async fn renew(&self) -> RedisResult<()> {
-        let held: Vec<_> = self.ids().held.iter().copied().collect();
-        for chunk in held.chunks(CHUNK) {
-            self.query::<()>(self.claim("XCLAIM", self.period()).arg(chunk).arg("JUSTID"))
-                .await?;
+    /// Returns how many of the entries are no longer in the stream.
+    pub async fn renew(&self) -> RedisResult<usize> {
+        let (mut last, mut removed) = (None, 0);
+        while !self.ids().held.is_empty() {
+            let mut ids = self.pending_after(last, self.period()).await?;
+            let Some(id) = ids.last() else { break };
+            last = Some(*id);
+            ids.retain(|id| self.ids().held.contains(id));
+            removed += self.reclaim::<()>("JUSTID", &ids).await?.1;
         }
-        Ok(())
+        Ok(removed)
     }
 
-    /// Reads held entries again, and lets go of those that are no longer pending.
-    pub async fn fetch(&self, ids: &[EntryId]) -> RedisResult<Vec<Entry>> {
-        let entries: Vec<Entry> = match self
-            .query(self.claim("XCLAIM", Duration::ZERO).arg(ids))
-            .await
-        {
-            Err(error) if error.code() == Some("NOGROUP") => Vec::new(),
+    /// Reads held entries again, and lets go of those that are no longer ours.
+    /// Also returns how many of them are no longer in the stream.
+    pub async fn fetch(&self, ids: &[EntryId]) -> RedisResult<(Vec<Entry>, usize)> {
+        let (entries, removed): (Vec<Entry>, _) = match self.reclaim("ENTRIES", ids).await {
+            Err(error) if error.code() == Some("NOGROUP") => Default::default(),
             reply => reply?,
         };
         let held = &mut self.ids().held;
@@ -126,19 +128,17 @@ impl Claims {
             held.remove(id);
         }
         held.extend(entries.iter().map(|entry| entry.id));
-        Ok(entries)
+        Ok((entries, removed))
     }
 
-    pub async fn is_stored(&self, id: EntryId) -> RedisResult<bool> {
-        let found: Vec<()> = self
-            .query(cmd("XRANGE").arg(&self.stream).arg(id).arg(id))
-            .await?;
-        Ok(!found.is_empty())
-    }
-
-    /// Claims up to `limit` entries that have been idle too long, looking from `from` on.
-    pub async fn take_over(&self, from: EntryId, limit: usize) -> RedisResult<TakenOver> {
-        let mut command = self.claim("XAUTOCLAIM", self.claim_after);
+    /// Claims up to `limit` entries that have been idle for `min_idle`, looking from `from` on.
+    pub async fn take_over(
+        &self,
+        from: EntryId,
+        limit: usize,
+        min_idle: Duration,
+    ) -> RedisResult<TakenOver> {
+        let mut command = self.claim("XAUTOCLAIM", min_idle);
         command
             .arg(from)
             .arg("COUNT")
@@ -158,20 +158,43 @@ impl Claims {
     /// Leaves the group, with what is unfinished marked idle so that others take it at once.
     pub async fn hand_back(&self) -> RedisResult<()> {
         self.flush().await?;
-        let mut from = "-".to_owned();
+        let mut last = None;
         loop {
             // The server's list, for it includes what a cancelled read was about to bring.
-            let mut list = self.command("XPENDING");
-            list.arg(&from).arg("+").arg(CHUNK).arg(&self.consumer);
-            let pending: Vec<(EntryId, (), (), ())> = self.query(&list).await?;
-            let ids: Vec<_> = pending.iter().map(|(id, ..)| *id).collect();
-            let Some(last) = ids.last() else { break };
-            from = format!("({last}");
+            let ids = self.pending_after(last, Duration::ZERO).await?;
+            let Some(id) = ids.last() else { break };
+            last = Some(*id);
             let mut release = self.claim("XCLAIM", Duration::ZERO);
             self.query::<()>(release.arg(&ids).arg("TIME").arg(1).arg("JUSTID"))
                 .await?;
         }
         upkeep::drop_consumers(&self.redis, &self.stream, &self.group, &self.consumer).await
+    }
+
+    /// A page of the entries that the server counts as ours.
+    async fn pending_after(
+        &self,
+        last: Option<EntryId>,
+        min_idle: Duration,
+    ) -> RedisResult<Vec<EntryId>> {
+        let from = last.map_or("-".into(), |last| format!("({last}"));
+        let mut list = self.command("XPENDING");
+        list.arg("IDLE").arg(min_idle.as_millis() as u64);
+        list.arg(from).arg("+").arg(CHUNK).arg(&self.consumer);
+        let pending: Vec<(EntryId, (), (), ())> = self.query(&list).await?;
+        Ok(pending.into_iter().map(|(id, ..)| id).collect())
+    }
+
+    async fn reclaim<T: FromRedisValue>(
+        &self,
+        reply: &str,
+        ids: &[EntryId],
+    ) -> RedisResult<(T, usize)> {
+        static RECLAIM: Script = Script::new(include_str!("reclaim.lua"));
+        let arguments = (&self.group, &self.consumer, reply, ids);
+        self.redis
+            .eval(&RECLAIM, &[self.stream.as_bytes()], arguments)
+            .await
     }
 
     fn ids(&self) -> MutexGuard<'_, Ids> {

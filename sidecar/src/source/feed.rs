@@ -88,15 +88,8 @@ impl Feed {
 
     /// The events of held entries. Those that need no call are left out, and no longer held.
     pub async fn fetch(&self, ids: &[EntryId]) -> RedisResult<HashMap<EntryId, Event>> {
-        let entries = self.claims.fetch(ids).await?;
-        let is_missing = |id: &&EntryId| entries.iter().all(|entry| entry.id != **id);
-        // One that is still stored was settled by another sidecar, or will be read again.
-        if entries.len() < ids.len()
-            && let Some(missing) = ids.iter().find(is_missing)
-            && !self.claims.is_stored(*missing).await.unwrap_or(true)
-        {
-            self.removed_while_pending();
-        }
+        let (entries, removed) = self.claims.fetch(ids).await?;
+        self.note_removed(removed);
         Ok(self.sift(entries).0.into_iter().collect())
     }
 
@@ -199,11 +192,15 @@ impl Feed {
         }
     }
 
+    /// Not while the handler is down: it may be this sidecar's own, and another's may be well.
     async fn keep_renewing(&self) {
         loop {
             sleep(self.claims.period()).await;
-            if let Err(error) = self.claims.renew().await {
-                self.complain("cannot renew claims", &error);
+            if !self.inbox.is_probing() {
+                match self.claims.renew().await {
+                    Ok(removed) => self.note_removed(removed),
+                    Err(error) => self.complain("cannot renew claims", &error),
+                }
             }
         }
     }
@@ -219,12 +216,12 @@ impl Feed {
     }
 
     async fn take_over(self: &Arc<Self>) -> RedisResult<()> {
+        // While our handler is down, a sidecar with a live one gets the first chance.
+        let min_idle = self.context.claim_after * if self.inbox.is_probing() { 3 } else { 1 };
         let (mut cursor, mut events) = (Some(EntryId::default()), 0);
         while let (Some(from), room @ 1..) = (cursor, self.inbox.room_for_retries()) {
-            let found = self.claims.take_over(from, room).await?;
-            if found.removed > 0 {
-                self.removed_while_pending();
-            }
+            let found = self.claims.take_over(from, room, min_idle).await?;
+            self.note_removed(found.removed);
             (cursor, events) = (found.next, events + found.ids.len());
             let now = (Instant::now(), now_ms());
             let job = |id| Job::stored(self.clone(), id, None, now);
@@ -241,8 +238,8 @@ impl Feed {
         Ok(())
     }
 
-    fn removed_while_pending(&self) {
-        if self.gap_log.admit().is_some() {
+    fn note_removed(&self, pending_entries: usize) {
+        if pending_entries > 0 && self.gap_log.admit().is_some() {
             let cause = "events were removed from the stream before they were delivered";
             report_gap(&self.inbox, &self.claims.stream, cause);
         }

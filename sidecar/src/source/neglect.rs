@@ -32,7 +32,7 @@ impl Neglect {
                         stream,
                         group,
                         "nobody reads this group, so the stream cannot be trimmed; \
-                        start its consumer, or drop it with `ebbtide groups`"
+                        start its consumer, or drop it with `ebbtide retire`"
                     );
                 }
                 self.suspects.insert(key, (since, is_certain));

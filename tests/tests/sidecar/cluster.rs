@@ -84,6 +84,11 @@ fn a_stream_is_followed_through_an_atomic_migration() {
 fn failovers_are_followed_even_when_the_seed_dies() {
     let (mut cluster, handler) = (Cluster::start(recording("order:*"), 2, 1), Handler::start());
     let _sidecar = run(&cluster.nodes[0].url(), &hook(&handler, ""));
+    // An election that starts sooner is lost, and the next is a minute away.
+    wait_until("the voter knows the replica", || {
+        let replicas = cluster.nodes[0].run(cmd!["CLUSTER", "REPLICAS", cluster.id(1)]);
+        !replicas.items().is_empty()
+    });
     cluster.fail_over(3);
     expire(&cluster, 0..40);
     wait_for_keys(&handler, &orders(0..40));

@@ -85,6 +85,27 @@ fn a_sidecar_renews_its_claim_on_slow_calls_and_on_retries() {
 }
 
 #[test]
+fn a_sidecar_whose_handler_is_down_leaves_its_events_to_one_whose_handler_is_well() {
+    let server = plain_server();
+    let (down, well) = (
+        Handler::scripted(|_| Response::status(503)),
+        Handler::start(),
+    );
+    expire_orders(&server, 0..500);
+    let stricken = run(&server.url(), &hook(&down, "backoff = { min = '1h' }"));
+    stricken.logged("the handler seems down");
+    let _healthy = run(&server.url(), &hook(&well, ""));
+    wait_for_keys(&well, &orders(0..500));
+    wait_until_drained(&server);
+
+    down.script(|_| Response::ok());
+    expire_orders(&server, 500..1000);
+    wait_until_drained(&server);
+    assert!(accepted(&down).is_disjoint(&orders(0..500)));
+    assert!(!stricken.stderr().contains("gap"));
+}
+
+#[test]
 fn sigterm_finishes_calls_under_way_and_hands_the_rest_back() {
     let (server, gate) = (plain_server(), Arc::new(RwLock::new(())));
     let (closed, waiting) = (gate.write().unwrap(), gate.clone());

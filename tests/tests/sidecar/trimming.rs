@@ -93,16 +93,9 @@ fn after_the_stream_is_evicted_a_sidecar_creates_its_group_again_and_reports_the
 
     let value = "x".repeat(100_000);
     for n in 0..500 {
-        server.run(cmd![
-            "EBB.HSETEX",
-            format!("order:{n}"),
-            "PX",
-            1,
-            "FIELDS",
-            1,
-            "f",
-            value
-        ]);
+        let write = Cmd::from(format!("EBB.HSETEX order:{n} PX 1 FIELDS 1 f")).arg(&value);
+        // Valkey frees what it evicts in the background, and refuses writes meanwhile.
+        wait_until("the write is taken", || server.try_run(&write) == 1);
     }
     wait_until("the stream is evicted", || {
         server.stat("ebb_events_dropped") > 0
