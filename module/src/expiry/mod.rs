@@ -5,6 +5,7 @@
 //! [visits](visit) what is due.
 
 mod dropped_slots;
+mod lazy_expire;
 mod observer;
 mod redis70;
 mod removal;

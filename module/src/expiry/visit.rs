@@ -7,6 +7,7 @@ use ebbtide_core::event::KeyType;
 use ebbtide_core::schedule::Hint;
 use ebbtide_core::time::UnixMillis;
 
+use super::lazy_expire::LazyExpire;
 use super::observer::Deafness;
 use super::{SCHEDULE, redis70, removal, reschedule, set_hint};
 use crate::events::{self, cluster};
@@ -32,6 +33,7 @@ pub(super) struct Slice<'a> {
     /// Hearing of a removal is a fifth of its cost. An ordinary key that makes no event needs only
     /// counting, which the visit can do.
     deafness: Option<Deafness>,
+    lazy_expire: Option<LazyExpire<'a>>,
     met_expired_key: bool,
 }
 
@@ -59,7 +61,8 @@ impl Keyspace for Slice<'_> {
         } else if self.deafness.is_none() {
             self.deafness = Some(Deafness::new());
         }
-        let unlinked = !hint.own && may_be_large(hint.key_type) && self.unlink_if_large(&name);
+        let unlinked =
+            !hint.own && may_be_large(hint.key_type) && self.unlink_if_large(&name, hint);
         if (unlinked || !self.open(db, &name)) && self.deafness.is_some() {
             stats::key_expired(hint.deadline);
         }
@@ -90,6 +93,7 @@ impl<'a> Slice<'a> {
             elapsed_us: 0,
             quick_visits_left: 0,
             deafness: None,
+            lazy_expire: None,
             met_expired_key: false,
         }
     }
@@ -143,7 +147,10 @@ impl<'a> Slice<'a> {
     }
 
     /// Redis frees an expired value in place by default, so a large one is unlinked first.
-    fn unlink_if_large(&self, name: &Str) -> bool {
+    fn unlink_if_large(&mut self, name: &Str, hint: Hint) -> bool {
+        if hint.deadline < self.now && self.lazy_expire.is_none() && !server::shows_expired_keys() {
+            self.lazy_expire = Some(LazyExpire::turn_on(self.ctx));
+        }
         let mut key = self.ctx.open(name, Access::Salvage);
         let due_and_large = may_be_large(key.native_type())
             && lazyfree::is_large(key.len())

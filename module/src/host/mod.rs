@@ -55,7 +55,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use redis_module::raw;
 
-pub use self::call::Answer;
+pub use self::call::{Answer, OwnedAnswer};
 pub use self::context::{Class, Ctx, Flags};
 pub use self::key::{Access, Key, OpenKey};
 pub use self::string::{OwnedStr, Str, Word};

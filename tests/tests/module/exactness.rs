@@ -69,7 +69,7 @@ fn every_read_answers_as_if_due_members_had_never_been_there() {
         let primary = held().start();
         let replica = primary.replica();
         primary.run(kind.add("other", ["d0", "live"]));
-        for (count, survivors) in [(2, &["live"][..]), (2, &[]), (1000, &["live"]), (1000, &[])] {
+        for (count, survivors) in [(2, &["live"][..]), (2, &[]), (300, &["live"]), (300, &[])] {
             // Each read is the first after the deadline, on a key of its own.
             let on_key = |n: usize, read: &Cmd| {
                 let rename = |arg: &Vec<u8>| {

@@ -175,29 +175,20 @@ fn a_large_collection_that_expires_whole_is_freed_in_the_background() {
 
 #[test]
 fn a_large_watched_collection_is_freed_in_the_background_and_notifies_as_usual() {
-    let primary = recording().set("lazyfree-lazy-expire", "no").start();
-    if !primary.binary().captures_values() {
-        skip!(
-            "{} frees an ordinary key before a module can",
-            primary.binary()
-        );
-    }
-    let replica = primary.replica();
-    let mut heard = Notifications::of_classes(&primary, "gx");
-    primary.run("DEBUG SET-ACTIVE-EXPIRE 0");
-    repeat(
-        &primary,
-        100_000,
-        "redis.call('SADD', 'large', 'member' .. i)",
-    );
-    primary.run("PEXPIRE large 5");
-    assert_eq!(subjects(&primary.wait_for_events(1)), ["large"]);
-    wait_until("another thread has freed it", || {
-        primary.stat("lazyfreed_objects") > 0
+    each([("on time", 0.0), ("late", 0.05)], |(_, stall)| {
+        let primary = recording().set("lazyfree-lazy-expire", "no").start();
+        let replica = primary.replica();
+        let mut heard = Notifications::of_classes(&primary, "gx");
+        primary.run("DEBUG SET-ACTIVE-EXPIRE 0");
+        primary.run(cmd!["SADD", "large"].args(names("m", 20_000)));
+        primary.multi(["PEXPIRE large 20".into(), cmd!["DEBUG", "SLEEP", stall]]);
+        assert_eq!(subjects(&primary.wait_for_events(1)), ["large"]);
+        primary.wait_for_stat("lazyfreed_objects", 1);
+        assert_eq!(heard.take(), ["expire large", "expired large"]);
+        assert_eq!(primary.stat("ebb_expired_keys"), 1);
+        assert_eq!(primary.run("CONFIG GET lazyfree-lazy-expire")[1], "no");
+        replica.assert_mirrors(&primary);
     });
-    assert_eq!(heard.take(), ["expire large", "expired large"]);
-    assert_eq!(primary.stat("ebb_expired_keys"), 1);
-    replica.assert_mirrors(&primary);
 }
 
 #[test]
