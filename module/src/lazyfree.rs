@@ -16,7 +16,7 @@ pub fn note_main_thread() {
 }
 
 /// Effort is counted in elements of a native collection, or in kilobytes of one of Ebbtide's
-/// values: each takes about 50 ns to free.
+/// values: each takes about 27 ns to free, and a hand-over takes 3 to 7 µs.
 pub fn effort_of(bytes: usize) -> usize {
     bytes / 1024
 }
