@@ -229,3 +229,13 @@ fn generic_commands_work_on_an_entry() {
     assert_eq!(subjects(&server.wait_for_events(1)), ["b"]);
     assert_eq!(server.run("EBB.GET c").bytes().len(), 10_000);
 }
+
+#[test]
+fn an_entry_that_no_pattern_matches_is_removed_on_time_after_expire_shortens_it() {
+    let server = Server::start();
+    server.run("DEBUG SET-ACTIVE-EXPIRE 0");
+    server.run("EBB.SET k v EX 10000");
+    server.run("PEXPIRE k 20");
+    wait_until("the entry is removed", || server.run("DBSIZE") == 0);
+    assert_eq!(server.stat("ebb_expired_keys"), 1);
+}

@@ -228,3 +228,26 @@ fn a_deadline_beyond_the_last_that_a_member_may_have_is_kept() {
         assert_eq!(server.run("EXISTS plain set cache"), 3);
     }
 }
+
+#[test]
+fn a_key_that_loses_its_ttl_and_is_deleted_at_once_leaves_the_schedule() {
+    let server = Server::options().set("ebb.watch", "*").start();
+    server.multi(["SET k v EX 10000", "SET k v", "DEL k"]);
+    server.wait_for_stat("ebb_scheduled_keys", 0);
+}
+
+#[test]
+fn the_servers_own_cycle_is_held_only_during_a_storm_and_only_if_allowed() {
+    for (allowed, switches) in [("yes", true), ("no", false)] {
+        let options = Server::options().set("ebb.watch", "w:*");
+        let server = options.set("ebb.hold-server-cycle", allowed).start();
+        // All fall due while the script runs, and the timer cannot.
+        let storm = "for i = 1, 200000 do redis.call('SET', 'w:' .. i, 1, 'PX', 1) end";
+        server.run(cmd!["EVAL", storm, 0]);
+        server.wait_for_stat("ebb_expired_keys", 200_000);
+        server.run("SET unwatched v PX 20");
+        wait_until("the server's cycle has run", || server.run("DBSIZE") == 0);
+        let commands = server.run("INFO commandstats");
+        assert_eq!(commands.text().contains("cmdstat_debug"), switches);
+    }
+}
