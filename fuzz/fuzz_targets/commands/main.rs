@@ -12,6 +12,7 @@ mod server;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
+use std::thread;
 
 use libfuzzer_sys::arbitrary::Unstructured;
 use redis::{Value, cmd};
@@ -49,6 +50,11 @@ static SUBJECT: LazyLock<(Grammar, Mutex<Server>)> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // The fuzzer's alarm signal interrupts the main thread, which the client takes for an error.
+    thread::scope(|scope| drop(scope.spawn(|| run(bytes))));
+});
+
+fn run(bytes: &[u8]) {
     let (grammar, mut server) = (&SUBJECT.0, SUBJECT.1.lock().unwrap());
     let mut input = Unstructured::new(bytes);
     let mut setup = redis::pipe();
@@ -94,7 +100,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         .query(&mut server.connection)
         .unwrap();
     assert!(info.contains("ebb_panics:0"), "a panic after {history:#?}");
-});
+}
 
 fn command(words: impl IntoIterator<Item: AsRef<[u8]>>) -> redis::Cmd {
     let mut command = redis::Cmd::new();

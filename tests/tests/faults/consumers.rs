@@ -13,7 +13,7 @@ use rand::prelude::*;
 use crate::faults::spell;
 use crate::ledger::Call;
 
-const CLAIM_AFTER: Duration = Duration::from_secs(1);
+const CLAIM_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {

@@ -104,7 +104,8 @@ impl Fault {
                         cmd!["CONFIG", "SET", "aof-use-rdb-preamble", preamble],
                     );
                     wait_for_append_only_file(node);
-                    ask(node, "BGREWRITEAOF");
+                    // This is refused only if the server has just begun a rewrite of its own.
+                    node.client().try_run("BGREWRITEAOF");
                     wait_for_append_only_file(node);
                 }
                 let on_time = moment_on_time(topology, shard);

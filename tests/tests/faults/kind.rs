@@ -40,13 +40,13 @@ pub enum Expiry {
 impl Kind {
     /// With each kind's share of the workload.
     pub const MIX: [(Self, u32); 10] = [
-        (Self::String, 25),
+        (Self::String, 28),
         (Self::List, 2),
         (Self::Hash, 2),
         (Self::Set, 2),
         (Self::Zset, 2),
         (Self::WholeEbbHash, 2),
-        (Self::Cache, 5),
+        (Self::Cache, 2),
         (Self::Field, 30),
         (Self::SetMember, 15),
         (Self::ZsetMember, 15),

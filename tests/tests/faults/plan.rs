@@ -7,7 +7,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 /// A run that asks for many expiries writes fast enough to have them in about this time.
-const SECONDS_TO_WRITE: u64 = 160;
+const SECONDS_TO_WRITE: u64 = 180;
 const LEAST_RATE: u64 = 600;
 
 #[derive(Clone, Copy)]

@@ -26,14 +26,19 @@ enum Servers {
 }
 
 fn options() -> Options {
-    let events = "key:* cache:* members:*";
-    Server::options().aof().set("ebb.events", events)
+    Server::options()
+        .aof()
+        .set("auto-aof-rewrite-min-size", "16mb")
+        .set("ebb.events", "key:* cache:* members:*")
 }
 
 impl Topology {
     /// Failovers happen only on command, so that a slow machine causes none behind the ledger's back.
     pub fn cluster() -> Self {
-        let options = options().set("cluster-replica-no-failover", "yes");
+        // Nodes refuse to vote on one primary twice within two timeouts.
+        let options = options()
+            .set("cluster-replica-no-failover", "yes")
+            .set("cluster-node-timeout", 4000);
         Self::of(Servers::Cluster(Cluster::start(options, CLUSTER_SHARDS, 1)))
     }
 

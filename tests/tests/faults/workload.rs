@@ -126,18 +126,7 @@ impl Writer {
                         self.agenda.insert((now + RETRY_MS, number));
                     }
                     (Step::Change(verb, second), Outcome::Sent(receipt, reply)) => {
-                        let found = reply.filter(|_| verb != Verb::Overwrite);
-                        let entry = self.entries.get_mut(&number).unwrap();
-                        let second = second.map(|Version { deadline, value }| Version {
-                            deadline: as_set(entry.kind, *deadline.start(), receipt),
-                            value,
-                        });
-                        entry.change = Some(Change {
-                            verb,
-                            receipt,
-                            found: found.as_ref().map(is_positive),
-                            second,
-                        });
+                        self.note_change(number, verb, second, receipt, reply);
                     }
                 }
             }
@@ -224,6 +213,34 @@ impl Writer {
             change: None,
         };
         self.entries.insert(number, entry);
+    }
+
+    fn note_change(
+        &mut self,
+        number: u64,
+        verb: Verb,
+        second: Option<Version>,
+        receipt: Receipt,
+        reply: Option<Value>,
+    ) {
+        let entry = self.entries.get_mut(&number).unwrap();
+        let found = reply.filter(|_| verb != Verb::Overwrite);
+        let second = second.map(|Version { deadline, value }| Version {
+            deadline: as_set(entry.kind, *deadline.start(), receipt),
+            value,
+        });
+        let lasts = |second: &Version| {
+            receipt.ack == Ack::Replicated && receipt.answered < *second.deadline.start()
+        };
+        if verb == Verb::Read || second.as_ref().is_some_and(lasts) {
+            self.progress.expiries.fetch_add(1, Relaxed);
+        }
+        entry.change = Some(Change {
+            verb,
+            receipt,
+            found: found.as_ref().map(is_positive),
+            second,
+        });
     }
 }
 

@@ -236,8 +236,9 @@ impl Case<'_> {
 
     /// Whether the change is known to have done away with the first deadline before it came.
     fn came_in_time(&self, change: &Change) -> bool {
-        // A key can still be deleted in the millisecond of its deadline, and that is an expiry.
-        let reply_decides = change.verb != Verb::Delete || self.entry.kind.is_member();
+        // `DEL` can find one of Ebbtide's keys in the millisecond in which its value is due.
+        let kind = self.entry.kind;
+        let reply_decides = change.verb != Verb::Delete || kind.is_member() || kind.is_ordinary();
         let before = change.receipt.answered < *self.entry.first.deadline.start();
         change.verb != Verb::Read
             && match change.found {
