@@ -122,7 +122,10 @@ fn when_the_stream_itself_is_evicted_every_lost_event_is_counted() {
         .start();
     let value = "x".repeat(50_000);
     for key in names("k", COUNT as usize) {
-        server.run(cmd!["EBB.SET", key, value, "PX", 1]);
+        // Valkey frees an evicted stream in the background, and refuses writes until it has.
+        wait_until("there is room", || {
+            server.try_run(cmd!["EBB.SET", key, value, "PX", 1]) == "OK"
+        });
     }
     server.wait_for_stat("ebb_scheduled_keys", 0);
     server.set("maxmemory", 0);
