@@ -21,7 +21,7 @@ pub struct Shard {
 }
 
 enum Servers {
-    Cluster(Cluster),
+    Cluster(Box<Cluster>),
     Watched(Vec<Server>, Box<Sentinel>),
 }
 
@@ -39,7 +39,8 @@ impl Topology {
         let options = options()
             .set("cluster-replica-no-failover", "yes")
             .set("cluster-node-timeout", 4000);
-        Self::of(Servers::Cluster(Cluster::start(options, CLUSTER_SHARDS, 1)))
+        let cluster = Cluster::start(options, CLUSTER_SHARDS, 1);
+        Self::of(Servers::Cluster(cluster.into()))
     }
 
     pub fn sentinel() -> Self {
@@ -96,15 +97,15 @@ impl Topology {
 
     pub fn nodes(&self) -> &[Server] {
         match &self.servers {
-            Servers::Cluster(Cluster { nodes, .. }) | Servers::Watched(nodes, _) => nodes,
+            Servers::Cluster(cluster) => &cluster.nodes,
+            Servers::Watched(nodes, _) => nodes,
         }
     }
 
     pub fn node_mut(&mut self, node: usize) -> &mut Server {
         match &mut self.servers {
-            Servers::Cluster(Cluster { nodes, .. }) | Servers::Watched(nodes, _) => {
-                &mut nodes[node]
-            }
+            Servers::Cluster(cluster) => &mut cluster.nodes[node],
+            Servers::Watched(nodes, _) => &mut nodes[node],
         }
     }
 
