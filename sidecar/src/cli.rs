@@ -6,9 +6,11 @@ use clap::{Parser, Subcommand};
 
 use crate::{run, tools};
 
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments or config, 3 check or doctor found a problem.";
+
 /// Acts on Redis expiry events, and shows what expiry is doing.
 #[derive(Debug, Parser)]
-#[command(name = "ebbtide", version)]
+#[command(name = "ebbtide", version, after_help = EXIT_CODES)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -65,7 +65,6 @@ bitflags::bitflags! {
         const OVERWRITE = raw::REDISMODULE_CMD_KEY_OW;
         const REVEALS = raw::REDISMODULE_CMD_KEY_ACCESS;
         const UPDATES = raw::REDISMODULE_CMD_KEY_UPDATE;
-        const INSERTS = raw::REDISMODULE_CMD_KEY_INSERT;
         const DELETES = raw::REDISMODULE_CMD_KEY_DELETE;
     }
 }

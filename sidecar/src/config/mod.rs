@@ -31,6 +31,8 @@ pub use self::{
 };
 use crate::{action::Performer, deployment::Deployment, rule::Rule};
 
+/// The config of a command that names none.
+pub const DEFAULT_FILE: &str = "ebbtide.toml";
 /// Overrides `redis.url`.
 pub const URL_VARIABLE: &str = "EBBTIDE_REDIS_URL";
 /// Overrides `metrics.listen`.

@@ -31,7 +31,7 @@ const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The config file
-    #[arg(long, short, value_name = "FILE", env = "EBBTIDE_CONFIG")]
+    #[arg(long, short, value_name = "FILE", env = "EBBTIDE_CONFIG", default_value = crate::config::DEFAULT_FILE)]
     config: PathBuf,
     #[command(flatten)]
     logging: logging::Args,

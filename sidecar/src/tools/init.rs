@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::Context;
 
-use super::{Result, Verdict, target::DEFAULT_FILE};
+use super::{Result, Verdict};
+use crate::config::DEFAULT_FILE;
 
 const SAMPLE: &[u8] = include_bytes!("ebbtide.toml");
 

@@ -9,12 +9,12 @@ use anyhow::anyhow;
 
 use super::{Result, usage};
 use crate::{
-    config::{Config, RedisConfig, Source, URL_VARIABLE},
+    config::{Config, DEFAULT_FILE, RedisConfig, Source, URL_VARIABLE},
     deployment::{Deployment, Mode},
     rule::Rule,
 };
 
-pub const DEFAULT_FILE: &str = "ebbtide.toml";
+
 
 #[derive(Debug, clap::Args)]
 pub struct ConfigFile {
