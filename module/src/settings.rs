@@ -52,9 +52,7 @@ pub fn register(ctx: &Ctx) -> Result<(), String> {
 
 fn accept(patterns: &Shared<Patterns>, setting: &[u8]) -> Result<(), String> {
     if setting.len() > MAX_PATTERN_BYTES {
-        return Err(format!(
-            "the patterns may take at most {MAX_PATTERN_BYTES} bytes"
-        ));
+        return Err(format!("the patterns may take at most {MAX_PATTERN_BYTES} bytes"));
     }
     let parsed = Patterns::parse(setting);
     if *patterns.borrow() != parsed {
@@ -87,9 +85,6 @@ pub fn watches_any() -> bool {
 pub fn strategy() -> Strategy {
     match STRATEGY.get() {
         0 => Strategy::Deadline,
-        _ => Strategy::Sample {
-            hz: HZ.get(),
-            effort: EFFORT.get(),
-        },
+        _ => Strategy::Sample { hz: HZ.get(), effort: EFFORT.get() },
     }
 }

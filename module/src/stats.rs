@@ -71,23 +71,12 @@ fn fill(section: &Section) {
     let schedule = expiry::SCHEDULE.borrow();
     let total = |of: &dyn Fn(&Agenda) -> usize| schedule.agendas().iter().map(of).sum::<usize>();
     section.add(c"scheduled_keys", total(&Agenda::len));
-    section.add(
-        c"overdue_keys",
-        total(&|agenda| agenda.overdue(server::now())),
-    );
+    section.add(c"overdue_keys", total(&|agenda| agenda.overdue(server::now())));
     section.add(c"schedule_bytes", total(&Agenda::footprint));
     section.add(c"rescanning", u8::from(expiry::is_rescanning()));
     let lag = LAG_US.borrow();
-    for (name, quantile) in [
-        (c"lag_p50_us", 0.5),
-        (c"lag_p99_us", 0.99),
-        (c"lag_max_us", 1.0),
-    ] {
-        section.add(
-            name,
-            lag.as_ref()
-                .map_or(0, |lag| lag.value_at_quantile(quantile)),
-        );
+    for (name, quantile) in [(c"lag_p50_us", 0.5), (c"lag_p99_us", 0.99), (c"lag_max_us", 1.0)] {
+        section.add(name, lag.as_ref().map_or(0, |lag| lag.value_at_quantile(quantile)));
     }
     let (pending, freed) = lazyfree::counts();
     section.add(c"lazyfree_pending", pending);

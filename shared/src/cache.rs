@@ -32,9 +32,7 @@ pub struct Token(pub u128);
 impl Token {
     /// `None` for text that no token was ever shown as.
     pub fn parse(text: &[u8]) -> Option<Self> {
-        let digits = str::from_utf8(text)
-            .ok()
-            .filter(|digits| digits.len() == 32)?;
+        let digits = str::from_utf8(text).ok().filter(|digits| digits.len() == 32)?;
         u128::from_str_radix(digits, 16).ok().map(Self)
     }
 }
@@ -68,11 +66,7 @@ pub enum Freshness {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Lease {
     /// The token stays valid after `until`; that is only when another may be granted.
-    Held {
-        token: Token,
-        since: UnixMillis,
-        until: UnixMillis,
-    },
+    Held { token: Token, since: UnixMillis, until: UnixMillis },
     /// A refill failed, and the origin is to be left alone.
     Resting { until: UnixMillis },
 }
@@ -135,11 +129,7 @@ impl Default for CacheEntry {
             lapsed: true,
             lease: None,
         };
-        Self {
-            value: None,
-            terms,
-            demand: Demand::Unread,
-        }
+        Self { value: None, terms, demand: Demand::Unread }
     }
 }
 
@@ -151,9 +141,7 @@ impl CacheEntry {
 
     #[inline]
     pub fn fresh_value(&self, now: UnixMillis) -> Option<&[u8]> {
-        let Terms {
-            fresh_until, end, ..
-        } = self.terms;
+        let Terms { fresh_until, end, .. } = self.terms;
         self.value().filter(|_| !fresh_until.min(end).is_due(now))
     }
 
@@ -216,10 +204,7 @@ impl CacheEntry {
             let head_start = f64::from(self.terms.refill_ms) * -rng.random::<f64>().ln();
             let early =
                 !self.is_settled(now) && head_start >= self.terms.fresh_until.since(now) as f64;
-            return (
-                Freshness::Fresh,
-                early.then(|| self.lease(now, lease_ms, rng)).flatten(),
-            );
+            return (Freshness::Fresh, early.then(|| self.lease(now, lease_ms, rng)).flatten());
         }
         match (self.lease(now, lease_ms, rng), &self.value) {
             (token, Some(_)) => (Freshness::Stale, token),
@@ -241,11 +226,7 @@ impl CacheEntry {
         self.free_at().is_due(now).then(|| {
             let token = Token(rng.random());
             let until = now.plus(lease_ms);
-            self.terms.lease = Some(Box::new(Lease::Held {
-                token,
-                since: now,
-                until,
-            }));
+            self.terms.lease = Some(Box::new(Lease::Held { token, since: now, until }));
             token
         })
     }
@@ -325,12 +306,7 @@ impl CacheEntry {
 
     /// When the value turns stale, if that is yet to be told.
     pub fn lapse_at(&self) -> UnixMillis {
-        let Terms {
-            lapsed,
-            fresh_until,
-            end,
-            ..
-        } = self.terms;
+        let Terms { lapsed, fresh_until, end, .. } = self.terms;
         if self.value.is_some() && !lapsed && fresh_until < end {
             fresh_until
         } else {
@@ -348,10 +324,7 @@ impl CacheEntry {
     /// The stored form of all but the value's bytes.
     pub fn save_terms(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(96);
-        codec::append(
-            &mut bytes,
-            &(codec::VERSION, self.value.is_some(), &self.terms),
-        );
+        codec::append(&mut bytes, &(codec::VERSION, self.value.is_some(), &self.terms));
         bytes
     }
 
@@ -403,12 +376,7 @@ impl CacheEntry {
 
     /// Never in the first half of the TTL, or a slow origin would be asked without pause.
     fn refresh_from(&self, least_lead_ms: u64) -> UnixMillis {
-        let Terms {
-            filled_at,
-            fresh_until,
-            refill_ms,
-            ..
-        } = self.terms;
+        let Terms { filled_at, fresh_until, refill_ms, .. } = self.terms;
         let lead_ms = (LEAD_IN_REFILLS * u64::from(refill_ms)).max(least_lead_ms);
         fresh_until.minus(lead_ms.min(fresh_until.since(filled_at) / 2))
     }

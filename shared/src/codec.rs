@@ -43,19 +43,14 @@ pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, Damaged> 
 /// Emits chunks of (deadline or 0, name, value). None is empty.
 pub fn save_members(collection: &Collection, mut emit: impl FnMut(&[u8])) {
     let mut chunk = Vec::new();
-    collection
-        .members()
-        .for_each_live(UnixMillis::DAWN, |entry| {
-            let deadline = entry.deadline.finite().map_or(0, |deadline| deadline.0);
-            append(
-                &mut chunk,
-                &(deadline, Bytes::new(entry.name), Bytes::new(entry.value)),
-            );
-            if chunk.len() >= CHUNK_BYTES {
-                emit(&chunk);
-                chunk.clear();
-            }
-        });
+    collection.members().for_each_live(UnixMillis::DAWN, |entry| {
+        let deadline = entry.deadline.finite().map_or(0, |deadline| deadline.0);
+        append(&mut chunk, &(deadline, Bytes::new(entry.name), Bytes::new(entry.value)));
+        if chunk.len() >= CHUNK_BYTES {
+            emit(&chunk);
+            chunk.clear();
+        }
+    });
     if !chunk.is_empty() {
         emit(&chunk);
     }

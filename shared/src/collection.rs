@@ -77,8 +77,7 @@ impl Collection {
         match &mut self.order {
             None => self.members.pop_due(now, budget, sink),
             Some(order) => {
-                self.members
-                    .pop_due(now, budget, &mut Unranking { order, sink });
+                self.members.pop_due(now, budget, &mut Unranking { order, sink });
                 self.review_order();
             }
         }
@@ -105,10 +104,7 @@ impl Collection {
             };
         }
         let rank = (cursor & !IN_TREE) as usize;
-        let next = self
-            .order
-            .as_mut()
-            .and_then(|tree| tree.relocate(rank, relocator));
+        let next = self.order.as_mut().and_then(|tree| tree.relocate(rank, relocator));
         next.map_or(0, |rank| rank as u64 | IN_TREE)
     }
 
@@ -117,8 +113,7 @@ impl Collection {
             self.order = None;
         } else if self.members.len() > INDEX_ABOVE && self.order.is_none() {
             let order = self.order.insert(Box::default());
-            self.members
-                .for_each_live(UnixMillis::DAWN, |entry| order.insert(entry.into()));
+            self.members.for_each_live(UnixMillis::DAWN, |entry| order.insert(entry.into()));
         }
     }
 }

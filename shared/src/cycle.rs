@@ -118,20 +118,13 @@ impl Cycle {
         keyspace: &mut impl Keyspace,
     ) -> Sweep {
         loop {
-            let Some((_, db)) = schedule
-                .borrow()
-                .earliest()
-                .filter(|(at, _)| at.is_due(now))
+            let Some((_, db)) = schedule.borrow().earliest().filter(|(at, _)| at.is_due(now))
             else {
                 return Sweep::CaughtUp;
             };
             self.clear();
             let mut take = |entry: Entry<'_>| self.take(entry);
-            schedule
-                .borrow_mut()
-                .db(db)
-                .keys
-                .pop_due(now, BATCH, &mut take);
+            schedule.borrow_mut().db(db).keys.pop_due(now, BATCH, &mut take);
             if !self.visit_batch(schedule, db, budget_us, keyspace) {
                 return Sweep::OutOfBudget;
             }
@@ -162,11 +155,7 @@ impl Cycle {
         drop(shared);
         let due = self.batch.len() as u64;
         self.visit_batch(schedule, db, budget_us, keyspace);
-        if due * 100 > keys * REPEAT_ABOVE_PERCENT {
-            Sample::Stale
-        } else {
-            Sample::Clean
-        }
+        if due * 100 > keys * REPEAT_ABOVE_PERCENT { Sample::Stale } else { Sample::Clean }
     }
 
     fn clear(&mut self) {
@@ -179,8 +168,7 @@ impl Cycle {
     fn take(&mut self, entry: Entry<'_>) {
         let start = self.names.len();
         self.names.extend_from_slice(entry.name);
-        self.batch
-            .push((start..self.names.len(), Hint::decode(entry)));
+        self.batch.push((start..self.names.len(), Hint::decode(entry)));
     }
 
     /// Returns false if time ran out. What was not visited goes back in the schedule.

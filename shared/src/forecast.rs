@@ -44,11 +44,7 @@ impl Forecast {
         buckets: usize,
     ) -> (Self, [Sample; 2]) {
         let buckets = vec![Bucket::default(); buckets];
-        let mut forecast = Self {
-            start: now,
-            span_ms,
-            buckets,
-        };
+        let mut forecast = Self { start: now, span_ms, buckets };
         let until = now.plus(span_ms);
 
         let mut seen = 0;
@@ -59,10 +55,7 @@ impl Forecast {
             seen += 1;
             seen < KEY_SAMPLE
         });
-        forecast
-            .buckets
-            .iter_mut()
-            .for_each(|bucket| bucket.keys *= weight);
+        forecast.buckets.iter_mut().for_each(|bucket| bucket.keys *= weight);
 
         let (mut keys, mut seen) = (Vec::new(), 0);
         let weight = agenda.keys.survey(until, |entry| {
@@ -119,14 +112,8 @@ impl Forecast {
     /// Each bucket with its start.
     pub fn buckets(&self) -> impl ExactSizeIterator<Item = (UnixMillis, Bucket)> {
         let count = self.buckets.len() as u64;
-        let start = move |index| {
-            self.start
-                .plus((index as u64 * self.span_ms).div_ceil(count))
-        };
-        self.buckets
-            .iter()
-            .enumerate()
-            .map(move |(index, bucket)| (start(index), *bucket))
+        let start = move |index| self.start.plus((index as u64 * self.span_ms).div_ceil(count));
+        self.buckets.iter().enumerate().map(move |(index, bucket)| (start(index), *bucket))
     }
 
     /// What is overdue counts in the first bucket.

@@ -43,8 +43,7 @@ impl Glob {
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
-        name.strip_prefix(&*self.prefix)
-            .is_some_and(|tail| self.walk(tail, |_, _| {}))
+        name.strip_prefix(&*self.prefix).is_some_and(|tail| self.walk(tail, |_, _| {}))
     }
 
     /// What each wildcard matched, in order. An earlier `*` takes as little as it can.

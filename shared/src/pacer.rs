@@ -67,9 +67,7 @@ impl Pacer {
             }
         }
         self.pause = Pause::None;
-        Turn::Work {
-            budget_us: earned_us.clamp(SLICE_US, LONGEST_SLICE_US),
-        }
+        Turn::Work { budget_us: earned_us.clamp(SLICE_US, LONGEST_SLICE_US) }
     }
 }
 

@@ -26,15 +26,13 @@ impl Reclaimer {
         let (queue, garbage) = crossbeam_channel::bounded::<Box<dyn Send>>(QUEUE);
         let counts = Arc::<Counts>::default();
         let shared = Arc::clone(&counts);
-        std::thread::Builder::new()
-            .name("ebb_free".into())
-            .spawn(move || {
-                for value in garbage {
-                    drop(value);
-                    shared.freed.fetch_add(1, Relaxed);
-                    shared.pending.fetch_sub(1, Relaxed);
-                }
-            })?;
+        std::thread::Builder::new().name("ebb_free".into()).spawn(move || {
+            for value in garbage {
+                drop(value);
+                shared.freed.fetch_add(1, Relaxed);
+                shared.pending.fetch_sub(1, Relaxed);
+            }
+        })?;
         Ok(Self { queue, counts })
     }
 

@@ -71,8 +71,7 @@ impl Agenda {
     }
 
     pub fn set(&mut self, key: &[u8], hint: Hint) {
-        self.keys
-            .insert(key, hint.encode(&mut [0; 9]), hint.visit_at);
+        self.keys.insert(key, hint.encode(&mut [0; 9]), hint.visit_at);
     }
 
     /// Brings one of Ebbtide's keys forward to `visit_at`, unless its visit is earlier already.
@@ -81,12 +80,7 @@ impl Agenda {
             let known = slot.get().map(Hint::decode);
             if known.is_none_or(|known| visit_at < known.visit_at) {
                 let deadline = known.map_or(UnixMillis::NEVER, |known| known.deadline);
-                let hint = Hint {
-                    visit_at,
-                    deadline,
-                    key_type,
-                    own: true,
-                };
+                let hint = Hint { visit_at, deadline, key_type, own: true };
                 slot.put(hint.encode(&mut [0; 9]), visit_at);
             }
         });
@@ -170,8 +164,6 @@ impl Schedule {
     /// The next visit, and its database.
     pub fn earliest(&self) -> Option<(UnixMillis, usize)> {
         let visits = self.0.iter().enumerate();
-        visits
-            .filter_map(|(db, agenda)| Some((agenda.keys.earliest().finite()?, db)))
-            .min()
+        visits.filter_map(|(db, agenda)| Some((agenda.keys.earliest().finite()?, db))).min()
     }
 }

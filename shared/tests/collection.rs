@@ -30,29 +30,18 @@ impl Run {
         let id = self.rng.random_range(0..self.names);
         // Mostly one length, with some on either side of the limit for an entry in line.
         let padding = [0, 0, 0, 0, 0, 0, 3, 240, 250, 5000][id as usize % 97 % 10];
-        format!(
-            "{id:06}{}",
-            "x".repeat(if id % 7 == 0 { padding } else { 0 })
-        )
-        .into()
+        format!("{id:06}{}", "x".repeat(if id % 7 == 0 { padding } else { 0 })).into()
     }
 
     fn value(&mut self) -> Vec<u8> {
         if self.values == Values::Scores {
             let score = f64::from(self.rng.random_range(-40..40)) / 2.0;
             return encode_score(
-                *[score, score, score, -0.0, f64::INFINITY]
-                    .choose(&mut self.rng)
-                    .unwrap(),
+                *[score, score, score, -0.0, f64::INFINITY].choose(&mut self.rng).unwrap(),
             )
             .into();
         }
-        vec![
-            self.rng.random();
-            *[8, 8, 8, 8, 0, 20, 248, 249, 700]
-                .choose(&mut self.rng)
-                .unwrap()
-        ]
+        vec![self.rng.random(); *[8, 8, 8, 8, 0, 20, 248, 249, 700].choose(&mut self.rng).unwrap()]
     }
 
     fn deadline(&mut self) -> UnixMillis {
@@ -74,31 +63,23 @@ impl Run {
         let (name, value, deadline) = (self.name(), self.value(), self.deadline());
         match self.rng.random_range(0..100) {
             roll @ 0..70 if growing || roll < 5 => {
-                self.collection
-                    .edit(self.values, &name, |slot| slot.put(&value, deadline));
+                self.collection.edit(self.values, &name, |slot| slot.put(&value, deadline));
                 self.model.insert(name.clone(), (value, deadline));
             }
             0..75 => {
-                let removed = self
-                    .collection
-                    .edit(self.values, &name, |slot| slot.remove());
+                let removed = self.collection.edit(self.values, &name, |slot| slot.remove());
                 assert_eq!(removed, self.model.remove(&name).is_some());
             }
             75..92 => {
-                self.collection
-                    .edit(self.values, &name, |slot| slot.set_deadline(deadline));
-                self.model
-                    .entry(name.clone())
-                    .and_modify(|entry| entry.1 = deadline);
+                self.collection.edit(self.values, &name, |slot| slot.set_deadline(deadline));
+                self.model.entry(name.clone()).and_modify(|entry| entry.1 = deadline);
             }
             92..96 => self.move_clock(),
             _ => self.pop(),
         }
         let found = self.collection.members().get(&name);
         assert_eq!(
-            found
-                .map(|entry| (entry.value.to_vec(), entry.deadline))
-                .as_ref(),
+            found.map(|entry| (entry.value.to_vec(), entry.deadline)).as_ref(),
             self.model.get(&name)
         );
         assert_eq!(self.collection.members().len(), self.model.len());
@@ -116,33 +97,18 @@ impl Run {
     fn pop(&mut self) {
         let budget = self.rng.random_range(1..12);
         let (mut popped, mut effort) = (Vec::new(), 0);
-        self.collection
-            .pop_due(self.now, budget, &mut |entry: Entry<'_>| {
-                assert!(effort < budget, "popped past the budget");
-                effort += entry.effort();
-                assert_eq!(
-                    self.model.remove(entry.name),
-                    Some((entry.value.to_vec(), entry.deadline))
-                );
-                popped.push(entry.deadline);
-            });
-        let earliest = self
-            .model
-            .values()
-            .map(|entry| entry.1)
-            .min()
-            .unwrap_or(UnixMillis::NEVER);
+        self.collection.pop_due(self.now, budget, &mut |entry: Entry<'_>| {
+            assert!(effort < budget, "popped past the budget");
+            effort += entry.effort();
+            assert_eq!(self.model.remove(entry.name), Some((entry.value.to_vec(), entry.deadline)));
+            popped.push(entry.deadline);
+        });
+        let earliest = self.model.values().map(|entry| entry.1).min().unwrap_or(UnixMillis::NEVER);
         assert_eq!(self.collection.members().earliest(), earliest);
         assert!(
-            popped.is_sorted()
-                && popped
-                    .iter()
-                    .all(|at| at.is_due(self.now) && *at <= earliest)
+            popped.is_sorted() && popped.iter().all(|at| at.is_due(self.now) && *at <= earliest)
         );
-        assert!(
-            effort >= budget || !earliest.is_due(self.now),
-            "stopped with budget to spare"
-        );
+        assert!(effort >= budget || !earliest.is_due(self.now), "stopped with budget to spare");
     }
 
     fn check_everything(&mut self) {
@@ -186,10 +152,7 @@ impl Run {
     fn check_order(&mut self, live: &Model) {
         let mut sorted: Vec<_> = live
             .iter()
-            .map(|(name, entry)| Scored {
-                score: decode_score(&entry.0),
-                name,
-            })
+            .map(|(name, entry)| Scored { score: decode_score(&entry.0), name })
             .collect();
         sorted.sort_by(|a, b| a.partial_cmp(b).unwrap());
         let ranking = self.collection.ranking(self.now);
@@ -206,14 +169,7 @@ impl Run {
             if direction == Direction::Descending {
                 expected.reverse();
             }
-            assert_eq!(
-                seen,
-                expected
-                    .into_iter()
-                    .skip(skip)
-                    .take(take)
-                    .collect::<Vec<_>>()
-            );
+            assert_eq!(seen, expected.into_iter().skip(skip).take(take).collect::<Vec<_>>());
         }
         for (rank, member) in sorted.iter().enumerate().step_by(13) {
             assert_eq!(ranking.count_while(|other| other < *member), rank);
@@ -237,11 +193,7 @@ impl Relocator for Mover {
 fn contents(members: &DeadlineMap, now: UnixMillis) -> Model {
     let mut found = Model::new();
     members.for_each_live(now, |entry| {
-        assert!(
-            found
-                .insert(entry.name.into(), (entry.value.into(), entry.deadline))
-                .is_none()
-        );
+        assert!(found.insert(entry.name.into(), (entry.value.into(), entry.deadline)).is_none());
     });
     found
 }
@@ -251,20 +203,10 @@ fn behaves_like_the_model(values: Values) {
         println!("seed {seed}");
         let names = [12, 60, 400, 9000][seed as usize % 4];
         let (rng, now) = (SmallRng::seed_from_u64(seed), UnixMillis(TODAY));
-        let mut run = Run {
-            rng,
-            values,
-            names,
-            now,
-            collection: Collection::default(),
-            model: Model::new(),
-        };
-        for (growing, steps) in [
-            (true, 2 * names),
-            (false, 4 * names),
-            (true, 1000),
-            (false, 1000),
-        ] {
+        let mut run =
+            Run { rng, values, names, now, collection: Collection::default(), model: Model::new() };
+        for (growing, steps) in [(true, 2 * names), (false, 4 * names), (true, 1000), (false, 1000)]
+        {
             for step in 0..steps {
                 run.step(growing);
                 if step % (names / 4) == 0 {
@@ -288,11 +230,7 @@ fn a_sorted_set_behaves_like_the_model_under_a_jumping_clock() {
 fn filled(names: std::ops::Range<u32>, deadline: impl Fn(u32) -> u64) -> DeadlineMap {
     let mut map = DeadlineMap::default();
     names.for_each(|id| {
-        map.insert(
-            format!("{id:016}").as_bytes(),
-            &[0; 16],
-            UnixMillis(deadline(id)),
-        )
+        map.insert(format!("{id:016}").as_bytes(), &[0; 16], UnixMillis(deadline(id)))
     });
     map
 }
@@ -308,20 +246,10 @@ fn a_scan_meets_what_stays_while_the_map_grows_and_shrinks() {
                 (0..rng.random_range(0..3000u32))
                     .for_each(|id| map.insert(&id.to_le_bytes(), b"", UnixMillis(1)));
             } else {
-                map.pop_due(
-                    UnixMillis(1),
-                    rng.random_range(1..6000),
-                    &mut |_: Entry<'_>| {},
-                );
+                map.pop_due(UnixMillis(1), rng.random_range(1..6000), &mut |_: Entry<'_>| {});
             }
             cursor = map.scan(cursor, |entry| {
-                seen.extend(
-                    entry
-                        .deadline
-                        .finite()
-                        .is_none()
-                        .then(|| entry.name.to_vec()),
-                )
+                seen.extend(entry.deadline.finite().is_none().then(|| entry.name.to_vec()))
             });
             if cursor == 0 {
                 break;
@@ -353,17 +281,11 @@ fn picks_are_uniform() {
             map.pick_distinct(1, UnixMillis::DAWN, &mut rng),
             map.pick_repeating(1, UnixMillis(TODAY), &mut rng),
         ];
-        picks
-            .concat()
-            .iter()
-            .for_each(|entry| *counts.entry(entry.name).or_default() += 1);
+        picks.concat().iter().for_each(|entry| *counts.entry(entry.name).or_default() += 1);
     }
     for (id, count) in counts.values().enumerate() {
         let expected = if id % 2 == 0 { 55..145 } else { 220..380 };
-        assert!(
-            expected.contains(count),
-            "entry {id} was picked {count} times"
-        );
+        assert!(expected.contains(count), "entry {id} was picked {count} times");
     }
     assert_eq!(counts.len(), 500);
 }
@@ -374,21 +296,12 @@ fn damaged_chunks_are_refused() {
         codec::load_members(&mut Collection::default(), values, chunk).map_err(|damaged| damaged.0)
     };
     assert_eq!(load(Values::Bytes, b"\x00\x01a\x01b"), Ok(()));
-    assert_eq!(
-        load(Values::Bytes, b"\x00\x01a\x09b"),
-        Err("it is malformed")
-    );
-    assert_eq!(
-        load(Values::None, b"\x00\x01a\x00\x05\x01a\x00"),
-        Err("a member occurs twice")
-    );
+    assert_eq!(load(Values::Bytes, b"\x00\x01a\x09b"), Err("it is malformed"));
+    assert_eq!(load(Values::None, b"\x00\x01a\x00\x05\x01a\x00"), Err("a member occurs twice"));
     assert_eq!(
         load(Values::None, b"\xff\xff\xff\xff\xff\xff\x7f\x01a\x00"),
         Err("a deadline is out of range")
     );
     let nan = [b"\x00\x01a\x08".as_slice(), &encode_score(f64::NAN)].concat();
-    assert_eq!(
-        load(Values::Scores, &nan),
-        Err("a value does not suit the type")
-    );
+    assert_eq!(load(Values::Scores, &nan), Err("a value does not suit the type"));
 }

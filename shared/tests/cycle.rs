@@ -45,31 +45,16 @@ impl Server {
 
     fn add(&mut self, db: usize, ids: std::ops::Range<u32>, deadline: UnixMillis) {
         ids.for_each(|id| {
-            self.schedule
-                .get_mut()
-                .db(db)
-                .set(&id.to_le_bytes(), ordinary(deadline))
+            self.schedule.get_mut().db(db).set(&id.to_le_bytes(), ordinary(deadline))
         });
     }
 
     fn slice(&mut self, strategy: Strategy, now: UnixMillis, budget_us: u64) -> (Sweep, Visits) {
         let mut visits = Visits(Vec::new());
-        let sweep = self.cycle.run(
-            strategy,
-            &self.schedule,
-            now,
-            budget_us,
-            &mut visits,
-            &mut self.rng,
-        );
+        let sweep =
+            self.cycle.run(strategy, &self.schedule, now, budget_us, &mut visits, &mut self.rng);
         assert!(visits.0.len() as u64 <= budget_us);
-        assert!(
-            visits
-                .0
-                .iter()
-                .all(|(_, _, hint)| hint.visit_at.is_due(now)),
-            "a visit was early"
-        );
+        assert!(visits.0.iter().all(|(_, _, hint)| hint.visit_at.is_due(now)), "a visit was early");
         (sweep, visits)
     }
 
@@ -83,12 +68,7 @@ impl Server {
 }
 
 fn ordinary(deadline: UnixMillis) -> Hint {
-    Hint {
-        visit_at: deadline.plus(1),
-        deadline,
-        key_type: KeyType::String,
-        own: false,
-    }
+    Hint { visit_at: deadline.plus(1), deadline, key_type: KeyType::String, own: false }
 }
 
 #[test]
@@ -99,14 +79,9 @@ fn every_hint_is_visited_once_and_never_early_whatever_the_clock_and_strategy() 
         let mut rng = SmallRng::seed_from_u64(seed);
         let mut model: BTreeMap<(usize, Vec<u8>), Hint> = BTreeMap::new();
         for _ in 0..3000 {
-            let (db, key) = (
-                rng.random_range(0..3),
-                rng.random_range(0..400u32).to_le_bytes(),
-            );
-            let (at, agenda) = (
-                now.plus(rng.random_range(0..200)),
-                server.schedule.get_mut().db(db),
-            );
+            let (db, key) = (rng.random_range(0..3), rng.random_range(0..400u32).to_le_bytes());
+            let (at, agenda) =
+                (now.plus(rng.random_range(0..200)), server.schedule.get_mut().db(db));
             match rng.random_range(0..20) {
                 0..10 => {
                     let hint = Hint {
@@ -118,16 +93,9 @@ fn every_hint_is_visited_once_and_never_early_whatever_the_clock_and_strategy() 
                 }
                 10..13 => {
                     agenda.hasten(&key, KeyType::Hash, at);
-                    let hint = model
-                        .entry((db, key.into()))
-                        .or_insert(ordinary(UnixMillis::NEVER));
+                    let hint = model.entry((db, key.into())).or_insert(ordinary(UnixMillis::NEVER));
                     if at < hint.visit_at {
-                        *hint = Hint {
-                            visit_at: at,
-                            key_type: KeyType::Hash,
-                            own: true,
-                            ..*hint
-                        };
+                        *hint = Hint { visit_at: at, key_type: KeyType::Hash, own: true, ..*hint };
                     }
                 }
                 13..15 => {
@@ -137,19 +105,12 @@ fn every_hint_is_visited_once_and_never_early_whatever_the_clock_and_strategy() 
                 15 => now = now.minus(rng.random_range(0..100)),
                 16..18 => now = now.plus(rng.random_range(0..100)),
                 roll => {
-                    let strategy = if roll == 18 {
-                        SAMPLE
-                    } else {
-                        Strategy::Deadline
-                    };
+                    let strategy = if roll == 18 { SAMPLE } else { Strategy::Deadline };
                     let (sweep, visits) = server.slice(strategy, now, rng.random_range(1..40));
                     for (db, key, hint) in visits.0 {
                         assert_eq!(model.remove(&(db, key)), Some(hint));
                     }
-                    let first = model
-                        .iter()
-                        .map(|((db, _), hint)| (hint.visit_at, *db))
-                        .min();
+                    let first = model.iter().map(|((db, _), hint)| (hint.visit_at, *db)).min();
                     assert_eq!(server.schedule.get_mut().earliest(), first);
                     if (strategy, sweep) == (Strategy::Deadline, Sweep::CaughtUp) {
                         assert!(first.is_none_or(|(at, _)| !at.is_due(now)));
@@ -177,10 +138,7 @@ fn sampling_overlooks_a_few_due_keys_that_the_deadline_strategy_finds() {
     server.add(0, 50_000..50_500, TODAY);
     let sampled = server.round(SAMPLE, TODAY.plus(1));
     assert!(sampled <= 5);
-    assert_eq!(
-        server.round(Strategy::Deadline, TODAY.plus(1)),
-        500 - sampled
-    );
+    assert_eq!(server.round(Strategy::Deadline, TODAY.plus(1)), 500 - sampled);
 }
 
 #[test]
@@ -219,10 +177,7 @@ fn a_sampled_forecast_is_close_and_does_not_miss_one_large_collection() {
     for (index, (start, bucket)) in forecast.buckets().enumerate() {
         assert_eq!(start, TODAY.plus(1000 * index as u64));
         for (estimate, exact) in [(bucket.keys, keys[index]), (bucket.members, members[index])] {
-            assert!(
-                (estimate / exact - 1.0).abs() < 0.1,
-                "{estimate} for {exact}"
-            );
+            assert!((estimate / exact - 1.0).abs() < 0.1, "{estimate} for {exact}");
         }
     }
 }

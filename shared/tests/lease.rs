@@ -27,11 +27,7 @@ struct World {
 }
 
 fn life(now: UnixMillis, ttl_ms: u64, stale_ms: u64) -> Life {
-    Life {
-        fresh_until: now.plus(ttl_ms),
-        stale_ms,
-        ceiling: UnixMillis::NEVER,
-    }
+    Life { fresh_until: now.plus(ttl_ms), stale_ms, ceiling: UnixMillis::NEVER }
 }
 
 impl World {
@@ -39,10 +35,7 @@ impl World {
     fn fetch(&mut self) -> bool {
         let free = self.entry.free_at().is_due(self.now);
         let (freshness, token) = self.entry.fetch(self.now, LEASE_MS, &mut self.rng);
-        assert!(
-            free || token.is_none(),
-            "a token was granted during a lease"
-        );
+        assert!(free || token.is_none(), "a token was granted during a lease");
         match freshness {
             Freshness::Fresh => assert_eq!(
                 self.entry.value(),
@@ -53,10 +46,7 @@ impl World {
             Freshness::Miss => assert!(self.entry.value().is_none() && token.is_some()),
             Freshness::Busy => assert!(self.entry.value().is_none() && !free),
         }
-        self.refillers.extend(token.map(|token| Refiller {
-            token,
-            version: self.origin_version,
-        }));
+        self.refillers.extend(token.map(|token| Refiller { token, version: self.origin_version }));
         freshness != Freshness::Busy
     }
 
@@ -80,10 +70,8 @@ impl World {
             }
             66..70 => {
                 let mut restarted = CacheEntry::default();
-                restarted.load(
-                    SavedTerms::parse(&self.entry.save_terms()).unwrap(),
-                    self.entry.value(),
-                );
+                restarted
+                    .load(SavedTerms::parse(&self.entry.save_terms()).unwrap(), self.entry.value());
                 assert_eq!(restarted.token(), self.entry.token());
                 self.entry = restarted;
             }
@@ -95,10 +83,7 @@ impl World {
         while !self.waiters.is_empty() && self.fetch() {
             self.waiters.pop_front();
         }
-        let valid = self
-            .refillers
-            .iter()
-            .filter(|refiller| self.entry.accepts(refiller.token));
+        let valid = self.refillers.iter().filter(|refiller| self.entry.accepts(refiller.token));
         assert!(valid.count() <= 1, "two tokens are valid");
         if !self.waiters.is_empty() {
             let free_at = self.entry.free_at();
@@ -115,19 +100,15 @@ impl World {
 
     /// A refiller fills, gives up or dies.
     fn end_refill(&mut self) {
-        let Refiller { token, version } = self
-            .refillers
-            .swap_remove(self.rng.random_range(0..self.refillers.len()));
+        let Refiller { token, version } =
+            self.refillers.swap_remove(self.rng.random_range(0..self.refillers.len()));
         let valid = self.entry.accepts(token);
         match self.rng.random_range(0..6) {
             0 => return,
             1 => assert_eq!(self.entry.release(token, None), valid),
             2 => assert_eq!(self.entry.release(token, Some(self.now.plus(30))), valid),
             _ if valid => {
-                assert_eq!(
-                    version, self.origin_version,
-                    "an outdated fill was accepted"
-                );
+                assert_eq!(version, self.origin_version, "an outdated fill was accepted");
                 let life = life(self.now, 100, self.rng.random_range(0..2) * 100);
                 self.entry.fill(&[version], life, Some(token), self.now);
                 self.fills += 1;
@@ -171,13 +152,7 @@ fn early_refresh_grows_likelier_towards_the_lapse() {
     let entry = refilled(&mut rng);
     let mut tokens_at = |left_ms: u64| {
         (0..1000)
-            .filter(|_| {
-                entry
-                    .clone()
-                    .fetch(TODAY.plus(10_000 - left_ms), 1, &mut rng)
-                    .1
-                    .is_some()
-            })
+            .filter(|_| entry.clone().fetch(TODAY.plus(10_000 - left_ms), 1, &mut rng).1.is_some())
             .count()
     };
     assert_eq!(tokens_at(700), 0);
@@ -198,29 +173,16 @@ fn only_an_entry_that_was_read_announces_a_refresh_and_only_once() {
 #[test]
 fn sliding_stops_at_the_ceiling() {
     let mut entry = CacheEntry::default();
-    entry.fill(
-        b"v",
-        Life {
-            ceiling: TODAY.plus(250),
-            ..life(TODAY, 100, 50)
-        },
-        None,
-        TODAY,
-    );
+    entry.fill(b"v", Life { ceiling: TODAY.plus(250), ..life(TODAY, 100, 50) }, None, TODAY);
     assert_eq!(entry.end(), Some(TODAY.plus(150)));
     entry.slide(TODAY.plus(400), TODAY.plus(90));
-    assert_eq!(
-        (entry.fresh_until(), entry.end()),
-        (TODAY.plus(250), Some(TODAY.plus(250)))
-    );
+    assert_eq!((entry.fresh_until(), entry.end()), (TODAY.plus(250), Some(TODAY.plus(250))));
 }
 
 #[test]
 fn a_copy_does_not_share_the_token() {
     let mut entry = CacheEntry::default();
-    let token = entry
-        .lease(TODAY, 1000, &mut SmallRng::seed_from_u64(1))
-        .unwrap();
+    let token = entry.lease(TODAY, 1000, &mut SmallRng::seed_from_u64(1)).unwrap();
     assert_eq!(Token::parse(token.to_string().as_bytes()), Some(token));
     assert!(!entry.duplicate().accepts(token) && entry.duplicate().free_at().is_due(TODAY));
 }

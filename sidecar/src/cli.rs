@@ -6,7 +6,8 @@ use clap::{Parser, Subcommand};
 
 use crate::{run, tools};
 
-const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments or config, 3 check or doctor found a problem.";
+const EXIT_CODES: &str =
+    "Exit codes: 0 done, 1 failed, 2 bad arguments or config, 3 check or doctor found a problem.";
 
 /// Acts on Redis expiry events, and shows what expiry is doing.
 #[derive(Debug, Parser)]

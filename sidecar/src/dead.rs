@@ -75,9 +75,7 @@ impl DeadLetter {
             "#!lua flags=allow-oom
             return redis.call('XADD', KEYS[1], '*', unpack(ARGV))",
         );
-        redis
-            .eval(&STORE, &[stream(rule).as_bytes()], self.to_fields())
-            .await
+        redis.eval(&STORE, &[stream(rule).as_bytes()], self.to_fields()).await
     }
 }
 
@@ -99,9 +97,7 @@ pub async fn replay(redis: &Deployment, rule: &str, ids: &[EntryId]) -> RedisRes
     let mut moved = 0;
     // In small steps, for the server does nothing else during a script.
     for ids in ids.chunks(100) {
-        moved += redis
-            .eval::<usize>(&REPLAY, &[from.as_bytes(), to.as_bytes()], ids)
-            .await?;
+        moved += redis.eval::<usize>(&REPLAY, &[from.as_bytes(), to.as_bytes()], ids).await?;
     }
     Ok(moved)
 }
@@ -118,10 +114,7 @@ mod tests {
     fn stored(json: &str) -> Entry {
         let fields: Vec<(String, String)> = serde_json::from_str(json).unwrap();
         let fields = fields.into_iter().map(|(n, v)| (n.into(), v.into()));
-        Entry {
-            id: EntryId::default(),
-            fields: fields.collect(),
-        }
+        Entry { id: EntryId::default(), fields: fields.collect() }
     }
 
     const FORMAT_1: &str = include_str!("../fixtures/dead-letter-1.json");

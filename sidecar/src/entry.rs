@@ -17,10 +17,7 @@ impl FromStr for EntryId {
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
             let (ms, sequence) = text.split_once('-')?;
-            Some(Self {
-                ms: ms.parse().ok()?,
-                sequence: sequence.parse().ok()?,
-            })
+            Some(Self { ms: ms.parse().ok()?, sequence: sequence.parse().ok()? })
         };
         parse().ok_or_else(|| format!("{text:?} is not an entry id such as 1700000000000-0"))
     }

@@ -121,10 +121,7 @@ impl Event {
 
     /// What handlers receive: the event's JSON, with the name of the rule that delivers it.
     pub fn for_rule<'a>(&'a self, rule: &'a str) -> Json<'a> {
-        Json {
-            event: self,
-            rule: Some(rule),
-        }
+        Json { event: self, rule: Some(rule) }
     }
 }
 

@@ -83,23 +83,12 @@ impl Metrics {
             "Time from an event's deadline to its action's success",
             lag.clone(),
         );
-        let causes = parts
-            .iter()
-            .map(|part| (*part, "starting".into()))
-            .collect();
+        let causes = parts.iter().map(|part| (*part, "starting".into())).collect();
         Self {
             events: add(r, "events", "Events that this sidecar settled, by outcome"),
             failed_calls: add(r, "failed_calls", "Calls of an action that failed"),
-            gaps: add(
-                r,
-                "gaps",
-                "Times that events may have been lost before delivery",
-            ),
-            backlog: add(
-                r,
-                "backlog",
-                "Events that the rule's group has not acknowledged",
-            ),
+            gaps: add(r, "gaps", "Times that events may have been lost before delivery"),
+            backlog: add(r, "backlog", "Events that the rule's group has not acknowledged"),
             retrying: add(r, "retrying", "Events that this sidecar will try again"),
             dead_letters: add(r, "dead_letters", "Dead letters stored"),
             probing: add(r, "probing", "1 while the handler is taken to be down"),
@@ -108,21 +97,14 @@ impl Metrics {
                 "unread_groups",
                 "Groups that nobody reads and that hold back trimming",
             ),
-            server_dropped: add(
-                r,
-                "server_events_dropped",
-                "The primaries' ebb_events_dropped",
-            ),
+            server_dropped: add(r, "server_events_dropped", "The primaries' ebb_events_dropped"),
             setting_problems: add(
                 r,
                 "setting_problems",
                 "Missing modules and settings, on all nodes",
             ),
             ready: add(r, "ready", "1 while /readyz succeeds"),
-            obstacles: Mutex::new(Obstacles {
-                causes,
-                reading: false,
-            }),
+            obstacles: Mutex::new(Obstacles { causes, reading: false }),
             lag,
             registry,
         }

@@ -172,10 +172,7 @@ impl Endpoint {
             let value = template.render_escaped(scope, ESCAPED_IN_HEADERS)?;
             Ok((name.clone(), value))
         });
-        Ok(Request {
-            url: self.url.render(scope)?,
-            headers: headers.collect::<Result<_, _>>()?,
-        })
+        Ok(Request { url: self.url.render(scope)?, headers: headers.collect::<Result<_, _>>()? })
     }
 }
 
@@ -189,10 +186,7 @@ impl Commands {
 /// Whether a Redis command runs a script or a function.
 pub(crate) fn runs_script(command: &str) -> bool {
     let command = command.to_ascii_uppercase();
-    matches!(
-        command.trim_end_matches("_RO"),
-        "EVAL" | "EVALSHA" | "FCALL"
-    )
+    matches!(command.trim_end_matches("_RO"), "EVAL" | "EVALSHA" | "FCALL")
 }
 
 pub(crate) fn render_program(

@@ -80,16 +80,8 @@ pub async fn inspect(redis: &Deployment) -> Vec<NodeReport> {
             if let (Ok(settings), false) = (&settings, is_primary) {
                 chained.extend(settings.info.replicas());
             }
-            let role = if is_primary {
-                Role::Primary
-            } else {
-                Role::Replica
-            };
-            reports.push(NodeReport {
-                node,
-                role,
-                settings,
-            });
+            let role = if is_primary { Role::Primary } else { Role::Replica };
+            reports.push(NodeReport { node, role, settings });
         }
         chained.retain(|node| reports.iter().all(|report| report.node != *node));
         next = chained;
@@ -102,9 +94,7 @@ async fn read(redis: &Deployment, node: &Node) -> RedisResult<Settings> {
     let module: Info = redis.query_on(node, cmd("INFO").arg("ebb")).await?;
     let module = module.text("ebb_version").is_some().then_some(module);
     let get = async |pattern| {
-        let reply = redis
-            .query_on(node, cmd("CONFIG").arg("GET").arg(pattern))
-            .await;
+        let reply = redis.query_on(node, cmd("CONFIG").arg("GET").arg(pattern)).await;
         match reply {
             Err(error) if !error.is_io_error() => Ok(None::<HashMap<String, String>>),
             reply => reply,
@@ -112,11 +102,7 @@ async fn read(redis: &Deployment, node: &Node) -> RedisResult<Settings> {
     };
     let config = get("ebb.*").await?.zip(get(NOTIFICATIONS).await?);
     let config = config.map(|(own, other)| own.into_iter().chain(other).collect());
-    Ok(Settings {
-        info,
-        module,
-        config,
-    })
+    Ok(Settings { info, module, config })
 }
 
 impl NodeReport {
@@ -144,9 +130,9 @@ impl NodeReport {
             return vec![self.problem(ProblemKind::Unchecked, None, what, fix)];
         };
         let problem = |rule| match source {
-            Source::Stream => self
-                .unrecorded(rule, setting)
-                .or_else(|| self.valueless(rule, &settings.info)),
+            Source::Stream => {
+                self.unrecorded(rule, setting).or_else(|| self.valueless(rule, &settings.info))
+            }
             Source::Keyspace => self.unannounced(rule, setting),
         };
         rules.iter().filter_map(problem).collect()
@@ -154,10 +140,7 @@ impl NodeReport {
 
     fn unrecorded(&self, rule: &Rule, setting: &str) -> Option<Problem> {
         let mut patterns: Vec<_> = setting.split_ascii_whitespace().collect();
-        if patterns
-            .iter()
-            .any(|pattern| may_overlap(pattern, &rule.pattern))
-        {
+        if patterns.iter().any(|pattern| may_overlap(pattern, &rule.pattern)) {
             return None;
         }
         patterns.push(&rule.pattern);
@@ -186,10 +169,7 @@ impl NodeReport {
     }
 
     fn missing_line(&self, rule: &Rule, name: &str, is: &str, needed: &str) -> Problem {
-        let what = format!(
-            "rule `{}` can get no events, for {name} is {is:?}",
-            rule.name
-        );
+        let what = format!("rule `{}` can get no events, for {name} is {is:?}", rule.name);
         let fix = format!("add `{name} {needed:?}` to its config");
         self.problem(ProblemKind::NoEvents, Some(rule), what, fix)
     }

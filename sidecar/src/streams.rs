@@ -72,9 +72,7 @@ impl Group {
 type Record = HashMap<String, Value>;
 
 fn field<T: FromRedisValue>(record: &Record, name: &str) -> RedisResult<T> {
-    Ok(T::from_redis_value_ref(
-        record.get(name).unwrap_or(&Value::Nil),
-    )?)
+    Ok(T::from_redis_value_ref(record.get(name).unwrap_or(&Value::Nil))?)
 }
 
 /// `None` if there is no such stream.

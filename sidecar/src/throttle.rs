@@ -13,10 +13,7 @@ pub struct Throttle {
 
 impl Throttle {
     pub const fn seconds(gap: u64) -> Self {
-        Self {
-            gap: Duration::from_secs(gap),
-            last: Mutex::new((None, 0)),
-        }
+        Self { gap: Duration::from_secs(gap), last: Mutex::new((None, 0)) }
     }
 
     /// If it is time for a message: how many occurrences it stands for.

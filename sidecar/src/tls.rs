@@ -22,9 +22,7 @@ pub fn key_pem(file: &External) -> Result<Vec<u8>, ConfigError> {
 /// Trusts the authorities in `ca`, or else the system's.
 pub fn roots(ca: Option<&External>) -> Result<RootCertStore, ConfigError> {
     let certificates = match ca {
-        Some(ca) => CertificateDer::pem_slice_iter(&certificates_pem(ca)?)
-            .flatten()
-            .collect(),
+        Some(ca) => CertificateDer::pem_slice_iter(&certificates_pem(ca)?).flatten().collect(),
         None => rustls_native_certs::load_native_certs().certs,
     };
     let mut roots = RootCertStore::empty();
@@ -33,10 +31,7 @@ pub fn roots(ca: Option<&External>) -> Result<RootCertStore, ConfigError> {
 }
 
 pub fn client_config(roots: RootCertStore) -> ClientConfig {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but builds with cc alone"
-    )]
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with cc alone")]
     let provider = rustls::crypto::ring::default_provider();
     ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()

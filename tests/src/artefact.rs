@@ -20,17 +20,10 @@ pub fn sidecar_path() -> PathBuf {
 
 fn built(package: &str, file: &str) -> PathBuf {
     let program = current_exe().expect("the path of the running program");
-    let profile = program
-        .ancestors()
-        .skip(1)
-        .find(|dir| !dir.ends_with("deps"));
+    let profile = program.ancestors().skip(1).find(|dir| !dir.ends_with("deps"));
     let profile = profile.expect("a program has a directory");
     let path = profile.join(file);
-    let flag = if profile.ends_with("release") {
-        " --release"
-    } else {
-        ""
-    };
+    let flag = if profile.ends_with("release") { " --release" } else { "" };
     assert!(
         path.is_file(),
         "{} is missing: run `cargo build{flag} -p {package}` first",

@@ -19,9 +19,7 @@ impl Binary {
     /// The server that `EBBTIDE_SERVER` names, or else the `redis-server` on the `PATH`.
     pub fn chosen() -> &'static Self {
         static CHOSEN: LazyLock<Result<Binary, String>> = LazyLock::new(|| {
-            let name = env::var("EBBTIDE_SERVER")
-                .ok()
-                .filter(|name| !name.is_empty());
+            let name = env::var("EBBTIDE_SERVER").ok().filter(|name| !name.is_empty());
             Binary::find(name.as_deref().unwrap_or("redis-server"))
         });
         CHOSEN
@@ -37,12 +35,7 @@ impl Binary {
             Some(_) => "redis-server".into(),
             None => installed(name).unwrap_or_else(|| name.into()),
         };
-        let mut binary = Self {
-            program,
-            container,
-            valkey: false,
-            version: [0; 3],
-        };
+        let mut binary = Self { program, container, valkey: false, version: [0; 3] };
         let output = binary.command().arg("--version").output();
         let output = output.map_err(|error| format!("cannot run the server `{name}`: {error}"))?;
         let banner = String::from_utf8_lossy(&output.stdout);
@@ -67,11 +60,7 @@ impl Binary {
     }
 
     pub fn migrates_atomically(&self) -> bool {
-        if self.valkey {
-            self.at_least(9, 0)
-        } else {
-            self.at_least(8, 4)
-        }
+        if self.valkey { self.at_least(9, 0) } else { self.at_least(8, 4) }
     }
 
     /// A command that runs the server, to which arguments can be added.

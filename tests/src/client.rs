@@ -20,10 +20,7 @@ impl Client {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self {
-            wire: BufReader::with_capacity(1 << 16, stream),
-            pushes: Vec::new(),
-        })
+        Ok(Self { wire: BufReader::with_capacity(1 << 16, stream), pushes: Vec::new() })
     }
 
     /// Runs a command that must not fail.
@@ -93,10 +90,7 @@ impl Client {
     #[track_caller]
     pub fn multi(&mut self, commands: impl IntoIterator<Item: Into<Cmd>>) -> Reply {
         let commands = commands.into_iter().map(Into::into);
-        let all = [cmd!["MULTI"]]
-            .into_iter()
-            .chain(commands)
-            .chain([cmd!["EXEC"]]);
+        let all = [cmd!["MULTI"]].into_iter().chain(commands).chain([cmd!["EXEC"]]);
         self.pipeline(all).pop().unwrap()
     }
 
@@ -158,11 +152,7 @@ pub struct Info(pub BTreeMap<String, String>);
 impl Info {
     pub fn parse(text: &str) -> Self {
         let fields = text.lines().filter_map(|line| line.split_once(':'));
-        Self(
-            fields
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
-        )
+        Self(fields.map(|(name, value)| (name.into(), value.into())).collect())
     }
 
     pub fn get(&self, field: &str) -> Option<&str> {

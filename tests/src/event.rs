@@ -17,12 +17,7 @@ pub struct Event {
 impl Event {
     /// The names of the fields, in their order.
     pub fn names(&self) -> Vec<&str> {
-        self.fields
-            .items()
-            .iter()
-            .step_by(2)
-            .map(Reply::text)
-            .collect()
+        self.fields.items().iter().step_by(2).map(Reply::text).collect()
     }
 
     pub fn bytes(&self, name: &str) -> Option<&[u8]> {
@@ -74,10 +69,7 @@ impl Client {
     #[track_caller]
     pub fn stream(&mut self, name: &str) -> Vec<Event> {
         let entries = self.run(cmd!["XRANGE", name, "-", "+"]);
-        let event = |entry: &Reply| Event {
-            id: entry[0].text().into(),
-            fields: entry[1].clone(),
-        };
+        let event = |entry: &Reply| Event { id: entry[0].text().into(), fields: entry[1].clone() };
         entries.items().iter().map(event).collect()
     }
 
@@ -112,10 +104,6 @@ impl Server {
 #[track_caller]
 pub(crate) fn exactly(count: usize, events: Vec<Event>) -> Vec<Event> {
     let last = &events[events.len().saturating_sub(10)..];
-    assert_eq!(
-        events.len(),
-        count,
-        "the number of events, which end with {last:#?}"
-    );
+    assert_eq!(events.len(), count, "the number of events, which end with {last:#?}");
     events
 }

@@ -51,18 +51,13 @@ pub struct Outcome {
 impl Outcome {
     /// Warm reads that took a quarter of the origin's time or more.
     pub fn held_up(&self) -> usize {
-        self.warm_reads
-            .iter()
-            .filter(|took| **took >= ORIGIN / 4)
-            .count()
+        self.warm_reads.iter().filter(|took| **took >= ORIGIN / 4).count()
     }
 }
 
 /// Lets `readers` loose on an empty server for `span`.
 pub fn run(server: SocketAddr, recipe: Recipe, readers: u32, span: Duration) -> Result<Outcome> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = Rc::default();
     LocalSet::new().block_on(&runtime, async {
         let mut herd = Vec::new();
@@ -102,12 +97,7 @@ impl Reader {
         let socket = TcpStream::connect(server).await?;
         socket.set_nodelay(true)?;
         let wire = BufReader::new(socket);
-        Ok(Self {
-            wire,
-            server,
-            recipe,
-            outcome,
-        })
+        Ok(Self { wire, server, recipe, outcome })
     }
 
     async fn read_until(mut self, end: Instant, pause: Duration) -> Result<()> {
@@ -195,10 +185,7 @@ impl Reader {
             Recipe::Fetch => format!("EBB.SET hot price PX 1000 STALE 2000 TOKEN {token}"),
         };
         let reply = self.ask(&command).await?;
-        ensure!(
-            ["+OK", "HD"].contains(&reply.as_str()),
-            "the fill was answered with {reply}"
-        );
+        ensure!(["+OK", "HD"].contains(&reply.as_str()), "the fill was answered with {reply}");
         if self.recipe == Recipe::Lock {
             self.redis("DEL lock").await?;
         }
@@ -210,10 +197,7 @@ impl Reader {
     }
 
     async fn send(&mut self, command: &str) -> Result<()> {
-        Ok(self
-            .wire
-            .write_all(format!("{command}\r\n").as_bytes())
-            .await?)
+        Ok(self.wire.write_all(format!("{command}\r\n").as_bytes()).await?)
     }
 
     /// The first line of the reply.
@@ -238,10 +222,7 @@ impl Reader {
 
     async fn line(&mut self) -> Result<String> {
         let mut line = String::new();
-        ensure!(
-            self.wire.read_line(&mut line).await? > 0,
-            "the server closed the connection"
-        );
+        ensure!(self.wire.read_line(&mut line).await? > 0, "the server closed the connection");
         if line.starts_with('-') || line.contains("ERROR") {
             bail!("the server replied {line}");
         }

@@ -32,10 +32,7 @@ impl Port {
         let probe = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         probe.set_reuse_address(true)?;
         probe.bind(&address.into())?;
-        Ok(Self {
-            address,
-            _lock: lock,
-        })
+        Ok(Self { address, _lock: lock })
     }
 
     pub fn number(&self) -> u16 {

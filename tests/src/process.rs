@@ -32,23 +32,15 @@ impl Process {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let name = format!(
-            "{:?} {:?}",
-            command.get_program(),
-            command.get_args().collect::<Vec<_>>()
-        );
+        let name =
+            format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
         let child = command
             .stdin(Stdio::null())
             .stdout(stdout.reopen().unwrap())
             .stderr(stderr.reopen().unwrap())
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
-        Self {
-            name,
-            child,
-            stdout,
-            stderr,
-        }
+        Self { name, child, stdout, stderr }
     }
 
     /// Runs a command to its end.
@@ -77,9 +69,7 @@ impl Process {
     /// Waits until the process has printed `text`, on either output.
     #[track_caller]
     pub fn wait_for_output(&self, text: &str) {
-        wait_until(&format!("the process prints `{text}`"), || {
-            self.output().contains(text)
-        });
+        wait_until(&format!("the process prints `{text}`"), || self.output().contains(text));
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -97,11 +87,7 @@ impl Process {
     #[track_caller]
     pub fn wait(&mut self) -> Finished {
         let status = wait_for("the process ends", || self.child.try_wait().unwrap());
-        Finished {
-            status,
-            stdout: self.stdout(),
-            stderr: self.stderr(),
-        }
+        Finished { status, stdout: self.stdout(), stderr: self.stderr() }
     }
 
     /// Sends SIGTERM, and waits for the end.
@@ -125,9 +111,7 @@ impl Drop for Process {
             let output = self.output();
             let lines: Vec<_> = output.lines().collect();
             // A server's crash report starts with the cause, and goes on for pages.
-            let first = lines
-                .iter()
-                .position(|line| line.contains("BUG REPORT START"));
+            let first = lines.iter().position(|line| line.contains("BUG REPORT START"));
             let first = first.unwrap_or(lines.len().saturating_sub(LINES_SHOWN));
             let shown = &lines[first..lines.len().min(first + LINES_SHOWN)];
             eprintln!("---- output of {} ----\n{}", self.name, shown.join("\n"));

@@ -59,10 +59,7 @@ impl Reply {
                 Self::Bulk(bytes)
             }
             _ => {
-                return Err(io::Error::other(format!(
-                    "not RESP: {}",
-                    line.escape_ascii()
-                )));
+                return Err(io::Error::other(format!("not RESP: {}", line.escape_ascii())));
             }
         })
     }
@@ -113,11 +110,7 @@ impl Reply {
     /// The elements as text, sorted.
     #[track_caller]
     pub fn sorted(&self) -> Vec<String> {
-        let mut texts: Vec<_> = self
-            .items()
-            .iter()
-            .map(|item| item.text().to_owned())
-            .collect();
+        let mut texts: Vec<_> = self.items().iter().map(|item| item.text().to_owned()).collect();
         texts.sort();
         texts
     }

@@ -18,10 +18,7 @@ impl Sentinel {
         let server = Server::options()
             .binary(primary.binary())
             .without_module()
-            .line(format!(
-                "sentinel monitor {service} 127.0.0.1 {} 1",
-                primary.port()
-            ))
+            .line(format!("sentinel monitor {service} 127.0.0.1 {} 1", primary.port()))
             .line(format!("sentinel down-after-milliseconds {service} 1500"))
             .line(format!("sentinel failover-timeout {service} 3000"))
             .args(["--sentinel"])
@@ -30,10 +27,8 @@ impl Sentinel {
         let replicas = primary.stat("connected_slaves") as usize;
         wait_until("Sentinel knows the replicas", || {
             let known = server.run(cmd!["SENTINEL", "REPLICAS", service]);
-            let linked = known
-                .items()
-                .iter()
-                .filter(|replica| replica["master-link-status"] == "ok");
+            let linked =
+                known.items().iter().filter(|replica| replica["master-link-status"] == "ok");
             linked.count() >= replicas
         });
         Self { server }
@@ -46,9 +41,7 @@ impl Sentinel {
     /// The port of the server that Sentinel takes for the primary.
     #[track_caller]
     pub fn primary_port(&self) -> u16 {
-        self.server
-            .run(cmd!["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Self::SERVICE])[1]
-            .int() as u16
+        self.server.run(cmd!["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Self::SERVICE])[1].int() as u16
     }
 
     /// Promotes a replica although the primary is well, and waits until Sentinel names it.
@@ -56,20 +49,14 @@ impl Sentinel {
     pub fn fail_over(&self) {
         let old = self.primary_port();
         wait_until("Sentinel starts a failover", || {
-            self.server
-                .try_run(cmd!["SENTINEL", "FAILOVER", Self::SERVICE])
-                == "OK"
+            self.server.try_run(cmd!["SENTINEL", "FAILOVER", Self::SERVICE]) == "OK"
         });
-        wait_until("Sentinel names another primary", || {
-            self.primary_port() != old
-        });
+        wait_until("Sentinel names another primary", || self.primary_port() != old);
     }
 
     #[track_caller]
     pub fn wait_for_primary(&self, server: &Server) {
-        wait_until("Sentinel names the new primary", || {
-            self.primary_port() == server.port()
-        });
+        wait_until("Sentinel names the new primary", || self.primary_port() == server.port());
         // Sentinel disconnects the clients of a server that it promotes.
         server.reconnect();
     }

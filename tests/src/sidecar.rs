@@ -48,15 +48,9 @@ impl Sidecar {
         let dir = TempDir::with_prefix("ebbtide-").unwrap();
         fs::write(dir.path().join(Self::CONFIG), config).unwrap();
         let mut command = ebbtide();
-        command
-            .current_dir(&dir)
-            .args(["run", "--config", Self::CONFIG]);
+        command.current_dir(&dir).args(["run", "--config", Self::CONFIG]);
         adjust(&mut command);
-        Self {
-            process: Process::spawn(&mut command),
-            command,
-            dir,
-        }
+        Self { process: Process::spawn(&mut command), command, dir }
     }
 
     /// Starts again as before, killing the old process if it still runs. Its output is forgotten.

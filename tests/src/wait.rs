@@ -35,10 +35,7 @@ pub fn wait_within<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> 
 
 /// Unix time in milliseconds, on the clock that the servers read.
 pub fn now_ms() -> i64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap()
-        .as_millis() as i64
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64
 }
 
 /// Sleeps until the millisecond `deadline` is over, so that ordinary keys are due as well.

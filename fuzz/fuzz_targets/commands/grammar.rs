@@ -31,9 +31,7 @@ impl Grammar {
     pub fn of_module(server: &mut Server) -> Self {
         let docs = cmd("COMMAND").arg("DOCS").query(&mut server.connection);
         let docs: BTreeMap<String, Value> = docs.unwrap();
-        let ours = docs
-            .iter()
-            .filter(|(name, _)| name.to_lowercase().starts_with("ebb."));
+        let ours = docs.iter().filter(|(name, _)| name.to_lowercase().starts_with("ebb."));
         let described = ours.map(|(name, doc)| (name.to_uppercase(), Argument::of(doc).parts));
         Self(described.collect())
     }
@@ -49,10 +47,7 @@ impl Grammar {
             argument.generate(suitable_key, input, &mut words)?;
         }
         while !words.is_empty() && rarely(input)? {
-            let (at, other) = (
-                input.choose_index(words.len())?,
-                input.choose_index(words.len())?,
-            );
+            let (at, other) = (input.choose_index(words.len())?, input.choose_index(words.len())?);
             match input.int_in_range(0..=3)? {
                 0 => drop(words.remove(at)),
                 1 => words.insert(at, words[other].clone()),
@@ -83,10 +78,7 @@ impl Argument {
 
     fn generate(&self, key: &str, input: &mut Unstructured<'_>, words: &mut Words) -> Result<()> {
         let is = |flag| self.flags.iter().any(|own| own == flag);
-        let (least, most) = (
-            u8::from(!is("optional")),
-            if is("multiple") { 3 } else { 1 },
-        );
+        let (least, most) = (u8::from(!is("optional")), if is("multiple") { 3 } else { 1 });
         for _ in 0..input.int_in_range(least..=most)? {
             words.extend(self.token.clone().map(String::into_bytes));
             match &*self.kind {

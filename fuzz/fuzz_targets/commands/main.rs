@@ -38,10 +38,7 @@ for _, key in ipairs(KEYS) do
 end";
 
 /// libFuzzer reads this section as it does its own coverage counters.
-#[cfg_attr(
-    target_os = "linux",
-    unsafe(link_section = "__libfuzzer_extra_counters")
-)]
+#[cfg_attr(target_os = "linux", unsafe(link_section = "__libfuzzer_extra_counters"))]
 static REPLIES_SEEN: [AtomicU8; 1 << 14] = [const { AtomicU8::new(0) }; _];
 
 static SUBJECT: LazyLock<(Grammar, Mutex<Server>)> = LazyLock::new(|| {
@@ -88,17 +85,11 @@ fn run(bytes: &[u8]) {
     }
 
     let mut reload = cmd("EVAL");
-    reload
-        .arg(RELOAD)
-        .arg(grammar::KEYS.len())
-        .arg(&grammar::KEYS);
+    reload.arg(RELOAD).arg(grammar::KEYS.len()).arg(&grammar::KEYS);
     if let Err(error) = reload.exec(&mut server.connection) {
         panic!("{error} after {history:#?}");
     }
-    let info: String = cmd("INFO")
-        .arg("ebb")
-        .query(&mut server.connection)
-        .unwrap();
+    let info: String = cmd("INFO").arg("ebb").query(&mut server.connection).unwrap();
     assert!(info.contains("ebb_panics:0"), "a panic after {history:#?}");
 }
 

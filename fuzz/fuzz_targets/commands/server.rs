@@ -36,10 +36,7 @@ impl Server {
             sleep(Duration::from_millis(20));
             client.get_connection().ok()
         });
-        Self {
-            connection: connection.expect("the server starts"),
-            _supervisor: supervisor,
-        }
+        Self { connection: connection.expect("the server starts"), _supervisor: supervisor }
     }
 
     /// Runs a command in a transaction, where nothing blocks. A refusal is a reply like any other.

@@ -12,9 +12,7 @@ pub const SYNTAX: &str = "ERR syntax error";
 /// Only the canonical spelling, as in Redis: no sign but a minus, no spaces and no leading zeros.
 #[inline]
 pub fn parse_integer(text: &[u8]) -> Option<i64> {
-    let (sign, digits) = text
-        .strip_prefix(b"-")
-        .map_or((1, text), |digits| (-1, digits));
+    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
     if !matches!(digits, [b'1'..=b'9', ..]) {
         return (text == b"0").then_some(0);
     }
@@ -35,17 +33,14 @@ pub fn optional_count(rest: &[&Str]) -> Outcome<Option<usize>> {
         [] => Ok(None),
         [count] => {
             let count = parse_integer(count.bytes()).and_then(|count| usize::try_from(count).ok());
-            Ok(Some(
-                count.ok_or("ERR value is out of range, must be positive")?,
-            ))
+            Ok(Some(count.ok_or("ERR value is out of range, must be positive")?))
         }
         _ => Err(SYNTAX.into()),
     }
 }
 
 pub fn score(arg: &Str) -> Outcome<f64> {
-    arg.to_double()
-        .ok_or_else(|| "ERR value is not a valid float".into())
+    arg.to_double().ok_or_else(|| "ERR value is not a valid float".into())
 }
 
 pub fn jitter(arg: Option<&&Str>) -> Outcome<Jitter> {
@@ -56,11 +51,7 @@ pub fn jitter(arg: Option<&&Str>) -> Outcome<Jitter> {
 }
 
 pub fn wrong_arity(ctx: &Ctx) -> Refusal {
-    format!(
-        "ERR wrong number of arguments for '{}' command",
-        ctx.command_name()
-    )
-    .into()
+    format!("ERR wrong number of arguments for '{}' command", ctx.command_name()).into()
 }
 
 pub fn unknown(arg: &Str) -> Refusal {
@@ -69,11 +60,7 @@ pub fn unknown(arg: &Str) -> Refusal {
 }
 
 pub fn invalid_time(ctx: &Ctx) -> Refusal {
-    format!(
-        "ERR invalid expire time in '{}' command",
-        ctx.command_name()
-    )
-    .into()
+    format!("ERR invalid expire time in '{}' command", ctx.command_name()).into()
 }
 
 #[inline]
@@ -100,28 +87,18 @@ impl Unit {
             ("EXAT", Self::AtSeconds),
         ];
 
-        units.into_iter().find_map(|(word, unit)| {
-            keyword
-                .eq_ignore_ascii_case(word.as_bytes())
-                .then_some(unit)
-        })
+        units
+            .into_iter()
+            .find_map(|(word, unit)| keyword.eq_ignore_ascii_case(word.as_bytes()).then_some(unit))
     }
 
     pub fn millis(self) -> u64 {
-        if matches!(self, Self::Seconds | Self::AtSeconds) {
-            1000
-        } else {
-            1
-        }
+        if matches!(self, Self::Seconds | Self::AtSeconds) { 1000 } else { 1 }
     }
 
     /// What the time counts from.
     pub fn origin(self, now: UnixMillis) -> UnixMillis {
-        if self.is_relative() {
-            now
-        } else {
-            UnixMillis::DAWN
-        }
+        if self.is_relative() { now } else { UnixMillis::DAWN }
     }
 
     pub fn is_relative(self) -> bool {
@@ -147,11 +124,7 @@ impl Expiry {
         let ms = time.saturating_mul(unit.millis());
         let latest =
             UnixMillis::deadline(unit.origin(now).plus(ms).0).ok_or_else(|| invalid_time(ctx))?;
-        Ok(Self {
-            latest,
-            ttl_ms: unit.is_relative().then_some(ms),
-            jitter: Jitter::NONE,
-        })
+        Ok(Self { latest, ttl_ms: unit.is_relative().then_some(ms), jitter: Jitter::NONE })
     }
 
     /// Applies a `JITTER` option, which needs a TTL to shorten.
@@ -178,9 +151,9 @@ impl Expiry {
     #[inline]
     pub fn draw(&self) -> UnixMillis {
         match self.ttl_ms {
-            Some(ttl_ms) if self.is_jittered() => self
-                .latest
-                .minus(ttl_ms - random::with(|rng| self.jitter.shorten(ttl_ms, rng))),
+            Some(ttl_ms) if self.is_jittered() => {
+                self.latest.minus(ttl_ms - random::with(|rng| self.jitter.shorten(ttl_ms, rng)))
+            }
             _ => self.latest,
         }
     }
@@ -195,17 +168,7 @@ mod tests {
         for value in [0, 7, -7, i64::MAX, i64::MIN] {
             assert_eq!(parse_integer(value.to_string().as_bytes()), Some(value));
         }
-        for text in [
-            "",
-            "-",
-            "-0",
-            "+1",
-            "01",
-            " 1",
-            "1 ",
-            "1.0",
-            "9223372036854775808",
-        ] {
+        for text in ["", "-", "-0", "+1", "01", " 1", "1 ", "1.0", "9223372036854775808"] {
             assert_eq!(parse_integer(text.as_bytes()), None, "{text:?}");
         }
     }

@@ -45,18 +45,14 @@ fn timed_options<'a, const N: usize>(
 ) -> Outcome<(Expiry, [Option<&'a Str>; N])> {
     let mut expiry = None;
     let values = options(rest, keywords, |word, time| {
-        let unit = Unit::of(word.bytes())
-            .filter(|_| expiry.is_none())
-            .ok_or(SYNTAX)?;
+        let unit = Unit::of(word.bytes()).filter(|_| expiry.is_none()).ok_or(SYNTAX)?;
         if args::integer(time)? <= 0 {
             return Err(args::invalid_time(ctx));
         }
         expiry = Some(Expiry::parse(ctx, unit, time, server::now())?);
         Ok(())
     })?;
-    let jitter = values[0]
-        .map(|percent| args::jitter(Some(&percent)))
-        .transpose()?;
+    let jitter = values[0].map(|percent| args::jitter(Some(&percent))).transpose()?;
     Ok((
         Expiry::jittered(expiry, jitter)?
             .ok_or("ERR syntax error, a TTL such as EX or PX is required")?,
@@ -70,9 +66,8 @@ fn span(name: &str, arg: Option<&Str>, least: u64) -> Outcome<Option<u64>> {
         return Ok(None);
     };
     let longest = UnixMillis::LAST.since(server::now());
-    let span = u64::try_from(args::integer(arg)?)
-        .ok()
-        .filter(|span| (least..=longest).contains(span));
+    let span =
+        u64::try_from(args::integer(arg)?).ok().filter(|span| (least..=longest).contains(span));
     Ok(Some(span.ok_or_else(|| format!("ERR {name} is out of range, it must be {least} or more milliseconds, within the largest deadline"))?))
 }
 
@@ -91,18 +86,13 @@ pub fn set(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let mut cached = Cached::over(ctx, name, ctx.open(name, Access::Write));
     let held = token.and_then(|token| Token::parse(token.bytes()));
     if token.is_some()
-        && !held
-            .zip(cached.entry())
-            .is_some_and(|(token, entry)| entry.accepts(token))
+        && !held.zip(cached.entry()).is_some_and(|(token, entry)| entry.accepts(token))
     {
         ctx.reply_nil();
         return Ok(());
     }
     cached.entry_or_new().fill(value.bytes(), life, held, now);
-    cached.finish(
-        Some(value),
-        &[(Class::STRING, c"set"), (Class::GENERIC, c"expire")],
-    );
+    cached.finish(Some(value), &[(Class::STRING, c"set"), (Class::GENERIC, c"expire")]);
     waiters::serve(ctx, name);
     ctx.reply_ok();
     Ok(())
@@ -119,11 +109,7 @@ fn read<R>(
     if let Some(entry) = key.value_mut(&CACHE) {
         return Ok(with(entry));
     }
-    if key.exists() {
-        Err(wrong_type())
-    } else {
-        Ok(None)
-    }
+    if key.exists() { Err(wrong_type()) } else { Ok(None) }
 }
 
 pub fn get(ctx: &Ctx, args: &[&Str]) -> Outcome {
@@ -143,9 +129,7 @@ pub fn get_and_slide(ctx: &Ctx, args: &[&Str]) -> Outcome {
     }
     let mut cached = Cached::open(ctx, args[0])?;
     let now = cached.now;
-    let fresh = cached
-        .entry_mut()
-        .filter(|entry| entry.fresh_value(now).is_some());
+    let fresh = cached.entry_mut().filter(|entry| entry.fresh_value(now).is_some());
     ctx.reply_optional(fresh.as_ref().and_then(|entry| entry.value()));
     if let Some(entry) = fresh {
         entry.note_read();
@@ -158,18 +142,11 @@ pub fn get_and_slide(ctx: &Ctx, args: &[&Str]) -> Outcome {
 pub fn fetch(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let name = args[0];
     let [lease, block] = options(&args[1..], ["LEASE", "BLOCK"], nothing_else)?;
-    let (lease_ms, block_ms) = (
-        span("LEASE", lease, 1)?.unwrap_or(DEFAULT_LEASE_MS),
-        span("BLOCK", block, 0)?,
-    );
+    let (lease_ms, block_ms) =
+        (span("LEASE", lease, 1)?.unwrap_or(DEFAULT_LEASE_MS), span("BLOCK", block, 0)?);
     let hit = read(ctx, name, |entry| {
         entry.is_settled(server::now()).then(|| {
-            Fetched {
-                freshness: Freshness::Fresh,
-                value: entry.value(),
-                token: None,
-            }
-            .reply(ctx);
+            Fetched { freshness: Freshness::Fresh, value: entry.value(), token: None }.reply(ctx);
             Cached::note_read(ctx, name, entry);
         })
     })?;
@@ -179,18 +156,12 @@ pub fn fetch(ctx: &Ctx, args: &[&Str]) -> Outcome {
 
     let mut cached = Cached::open(ctx, name)?;
     let fetched = cached.fetch(lease_ms)?;
-    let must_answer = || {
-        ctx.flags()
-            .intersects(Flags::CANNOT_BLOCK | Flags::MULTI | Flags::SCRIPT)
-    };
+    let must_answer = || ctx.flags().intersects(Flags::CANNOT_BLOCK | Flags::MULTI | Flags::SCRIPT);
     match block_ms.filter(|_| fetched.freshness == Freshness::Busy && !must_answer()) {
         None => fetched.reply(ctx),
         Some(block_ms) => {
-            let gives_up_at = if block_ms == 0 {
-                UnixMillis::NEVER
-            } else {
-                cached.now.plus(block_ms + 1)
-            };
+            let gives_up_at =
+                if block_ms == 0 { UnixMillis::NEVER } else { cached.now.plus(block_ms + 1) };
             waiters::wait(
                 ctx,
                 name,
@@ -220,9 +191,7 @@ pub fn lease(ctx: &Ctx, args: &[&Str]) -> Outcome {
 
 pub fn release(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let [retry] = options(&args[2..], ["RETRY"], nothing_else)?;
-    let retry_at = span("RETRY", retry, 0)?
-        .filter(|ms| *ms > 0)
-        .map(|ms| server::now().plus(ms));
+    let retry_at = span("RETRY", retry, 0)?.filter(|ms| *ms > 0).map(|ms| server::now().plus(ms));
     let mut cached = Cached::open(ctx, args[0])?;
     let offered = cached.entry_mut().zip(Token::parse(args[1].bytes()));
     let released = offered.is_some_and(|(entry, token)| entry.release(token, retry_at));
@@ -257,24 +226,11 @@ pub fn apply(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let mut key = ctx.open(name, Access::Write);
     expiry::listen_for_cache();
     let entry = key.value_or_default(&CACHE);
-    let seen_before = (
-        entry.value().is_some(),
-        entry.fresh_until(),
-        entry.lapse_at(),
-    );
+    let seen_before = (entry.value().is_some(), entry.fresh_until(), entry.lapse_at());
     entry.load(terms, value.map(|value| value.bytes()));
     let is_visible = value.is_some()
-        || seen_before
-            != (
-                entry.value().is_some(),
-                entry.fresh_until(),
-                entry.lapse_at(),
-            );
-    key.set_deadline(if deadline == 0 {
-        UnixMillis::NEVER
-    } else {
-        UnixMillis(deadline)
-    });
+        || seen_before != (entry.value().is_some(), entry.fresh_until(), entry.lapse_at());
+    key.set_deadline(if deadline == 0 { UnixMillis::NEVER } else { UnixMillis(deadline) });
     expiry::reschedule(ctx.db(), name.bytes(), &mut key);
     key.close();
     ctx.replicate_verbatim();

@@ -18,13 +18,9 @@ pub struct Decimal(Extended);
 impl Decimal {
     /// `None` for NaN, and for what is too large or too small to hold.
     pub fn parse(text: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(text)
-            .ok()
-            .filter(|text| text.len() <= MAX_TEXT)?;
+        let text = str::from_utf8(text).ok().filter(|text| text.len() <= MAX_TEXT)?;
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-        let is_hex = unsigned
-            .get(..2)
-            .is_some_and(|start| start.eq_ignore_ascii_case("0x"));
+        let is_hex = unsigned.get(..2).is_some_and(|start| start.eq_ignore_ascii_case("0x"));
         let parsed = if is_hex {
             let exponent = if text.contains(['p', 'P']) { "" } else { "p0" };
             Extended::from_str_r(&format!("{text}{exponent}"), Round::NearestTiesToEven)
@@ -44,9 +40,7 @@ impl Decimal {
 
     /// The sum as text, or `None` if it is not finite.
     pub fn plus(self, other: Self) -> Option<String> {
-        Some((self.0 + other.0).value)
-            .filter(|sum| sum.is_finite())
-            .map(text)
+        Some((self.0 + other.0).value).filter(|sum| sum.is_finite()).map(text)
     }
 }
 
@@ -63,21 +57,11 @@ fn text(value: Extended) -> String {
         }
         _ => "0".into(),
     };
-    let sign = if value.is_negative() && digits != "0" {
-        "-"
-    } else {
-        ""
-    };
+    let sign = if value.is_negative() && digits != "0" { "-" } else { "" };
     let digits = format!("{digits:0>width$}", width = PLACES + 1);
     let (whole, fraction) = digits.split_at(digits.len() - PLACES);
     let fraction = fraction.trim_end_matches('0');
-    [
-        sign,
-        whole,
-        if fraction.is_empty() { "" } else { "." },
-        fraction,
-    ]
-    .concat()
+    [sign, whole, if fraction.is_empty() { "" } else { "." }, fraction].concat()
 }
 
 #[cfg(test)]

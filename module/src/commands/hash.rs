@@ -11,17 +11,11 @@ use crate::host::{Ctx, Str, server};
 use crate::types::{HASH, Members};
 
 const SET: Grammar = Grammar {
-    conditions: (
-        &["FNX", "FXX"],
-        "ERR Only one of FXX or FNX arguments can be specified",
-    ),
+    conditions: (&["FNX", "FXX"], "ERR Only one of FXX or FNX arguments can be specified"),
     ..members::ADD
 };
-const GET: Grammar = Grammar {
-    adds: false,
-    instead_of_time: Some("PERSIST"),
-    conditions: (&[], ""),
-};
+const GET: Grammar =
+    Grammar { adds: false, instead_of_time: Some("PERSIST"), conditions: (&[], "") };
 
 pub fn reply_value(ctx: &Ctx, entry: Option<Entry<'_>>) {
     ctx.reply_optional(entry.map(|entry| entry.value));
@@ -45,11 +39,7 @@ pub fn set_if_absent(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let (mut members, field) = (Members::write(ctx, &HASH, args[0])?, args[1]);
     members.reap_named([field.bytes()]);
     let exists = members.get(field.bytes()).is_some();
-    ctx.reply_count(if exists {
-        0
-    } else {
-        put_pairs(&mut members, &[[field, args[2]]])
-    });
+    ctx.reply_count(if exists { 0 } else { put_pairs(&mut members, &[[field, args[2]]]) });
     Ok(())
 }
 
@@ -72,10 +62,7 @@ pub fn set_with_ttl(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let mut members = Members::write(ctx, &HASH, args[0])?;
     members.reap_named(options.list.names());
     let allowed = options.condition.is_none_or(|condition| {
-        options
-            .list
-            .names()
-            .all(|field| members.get(field).is_some() == (condition == "FXX"))
+        options.list.names().all(|field| members.get(field).is_some() == (condition == "FXX"))
     });
     if allowed {
         members::put_listed(&mut members, &options, |item| item[1].bytes());
@@ -91,23 +78,17 @@ pub fn get_with_ttl(ctx: &Ctx, args: &[&Str]) -> Outcome {
     members.reap_named(list.names());
     ctx.reply_array(list.items().len());
     let Some(expiry) = options.expiry else {
-        list.names()
-            .for_each(|field| reply_value(ctx, members.get(field)));
+        list.names().for_each(|field| reply_value(ctx, members.get(field)));
         if options.instead_of_time {
             ttl::clear_deadlines(&mut members, list, |_| {});
         }
         return Ok(());
     };
-    let changed = listed::stamp(
-        &mut members,
-        list,
-        expiry,
-        Echo::Expire(None),
-        |members, item, deadline| {
+    let changed =
+        listed::stamp(&mut members, list, expiry, Echo::Expire(None), |members, item, deadline| {
             reply_value(ctx, members.get(list.name(item)));
             ttl::set_deadline(members, list.name(item), deadline, None) > 0
-        },
-    );
+        });
     if changed {
         listed::finish_stamping(&mut members, list, expiry, None);
     }
@@ -129,9 +110,7 @@ pub fn increment(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let mut members = Members::write(ctx, &HASH, args[0])?;
     let sum = update(&mut members, args[1], |old| {
         let old = args::parse_integer(old).ok_or("ERR hash value is not an integer")?;
-        Ok(old
-            .checked_add(increment)
-            .ok_or("ERR increment or decrement would overflow")?)
+        Ok(old.checked_add(increment).ok_or("ERR increment or decrement would overflow")?)
     })?;
     ctx.replicate_verbatim();
     members.changed(&[c"hincrby"]);
@@ -147,9 +126,7 @@ pub fn increment_float(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let mut members = Members::write(ctx, &HASH, args[0])?;
     let sum = update(&mut members, args[1], |old| {
         let old = Decimal::parse(old).ok_or("ERR hash value is not a float")?;
-        Ok(old
-            .plus(increment)
-            .ok_or("ERR increment would produce NaN or Infinity")?)
+        Ok(old.plus(increment).ok_or("ERR increment would produce NaN or Infinity")?)
     })?;
     // The arithmetic is in software, so every replica gets the same digits.
     ctx.replicate_verbatim();
@@ -168,8 +145,6 @@ fn update<T: ToString>(
     let old = members.get(field.bytes());
     let deadline = old.map_or(UnixMillis::NEVER, |entry| entry.deadline);
     let new = compute(old.map_or(b"0", |entry| entry.value))?;
-    members.edit(field.bytes(), |slot| {
-        slot.put(new.to_string().as_bytes(), deadline)
-    });
+    members.edit(field.bytes(), |slot| slot.put(new.to_string().as_bytes(), deadline));
     Ok(new)
 }

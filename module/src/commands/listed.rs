@@ -35,16 +35,11 @@ impl<'a> List<'a> {
         }
         match positive(words[1]) {
             None => Err(format!("ERR Number of {} must be a positive integer", noun()).into()),
-            Some(count) if count != words.len() - 2 => Err(format!(
-                "ERR The `num{}` parameter must match the number of arguments",
-                noun()
-            )
-            .into()),
-            Some(_) => Ok(Self {
-                words,
-                width: 1,
-                name_at: 0,
-            }),
+            Some(count) if count != words.len() - 2 => {
+                Err(format!("ERR The `num{}` parameter must match the number of arguments", noun())
+                    .into())
+            }
+            Some(_) => Ok(Self { words, width: 1, name_at: 0 }),
         }
     }
 
@@ -132,10 +127,7 @@ impl Grammar {
                 }
             } else if let Some(found) = conditions.iter().copied().find(|condition| is(condition)) {
                 // Redis lets HEXPIRE repeat its condition, but not HSETEX.
-                if condition
-                    .replace(found)
-                    .is_some_and(|earlier| earlier != found || self.adds)
-                {
+                if condition.replace(found).is_some_and(|earlier| earlier != found || self.adds) {
                     return Err(conflicting_conditions.into());
                 }
             } else if is("JITTER") && jitter.is_none() {
@@ -147,22 +139,15 @@ impl Grammar {
             rest = &rest[taken..];
         }
         let list = list.ok_or_else(|| Refusal::from(format!("ERR missing {keyword} argument")))?;
-        Ok(Options {
-            list,
-            expiry: Expiry::jittered(expiry, jitter)?,
-            instead_of_time,
-            condition,
-        })
+        Ok(Options { list, expiry: Expiry::jittered(expiry, jitter)?, instead_of_time, condition })
     }
 
     #[inline]
     fn list<'a>(&self, flavor: &Flavor, words: &'a [&'a Str]) -> Outcome<List<'a>> {
         let width = if self.adds { flavor.width() } else { 1 };
         let name_at = usize::from(self.adds && flavor.values == Values::Scores);
-        let count = words
-            .get(1)
-            .and_then(|count| positive(count))
-            .ok_or_else(|| match (self.instead_of_time, flavor.values) {
+        let count = words.get(1).and_then(|count| positive(count)).ok_or_else(|| {
+            match (self.instead_of_time, flavor.values) {
                 (Some(_), _) => Refusal::from(format!(
                     "ERR invalid number of {}",
                     flavor.keyword.text().to_lowercase()
@@ -171,15 +156,12 @@ impl Grammar {
                     "ERR Parameter `numFields` should be greater than 0".into()
                 }
                 (None, _) => "ERR Parameter `numMembers` should be greater than 0".into(),
-            })?;
+            }
+        })?;
         let words = words
             .get(..count.saturating_mul(width).saturating_add(2))
             .ok_or("ERR wrong number of arguments")?;
-        Ok(List {
-            words,
-            width,
-            name_at,
-        })
+        Ok(List { words, width, name_at })
     }
 }
 
@@ -211,13 +193,7 @@ pub fn stamp<'a>(
                 // A key of its own for each, or a long list could overflow the key's reference count.
                 let (key, one) = (OwnedStr::new(members.name.bytes()), OwnedStr::number(1));
                 let keyword = members.flavor.keyword.get();
-                replicate(
-                    members,
-                    &key,
-                    echo,
-                    deadline,
-                    &[&[&*keyword, &*one], item].concat(),
-                );
+                replicate(members, &key, echo, deadline, &[&[&*keyword, &*one], item].concat());
             }
         }
     }
@@ -233,11 +209,9 @@ fn replicate(members: &Members<'_>, key: &Str, echo: Echo, deadline: UnixMillis,
     match echo {
         Echo::Add => ctx.replicate(flavor.add_command, &[key, &PXAT.get(), &deadline], list),
         Echo::Expire(None) => ctx.replicate(flavor.expire_command, &[key, &deadline], list),
-        Echo::Expire(Some(condition)) => ctx.replicate(
-            flavor.expire_command,
-            &[key, &deadline, &OwnedStr::new(condition)],
-            list,
-        ),
+        Echo::Expire(Some(condition)) => {
+            ctx.replicate(flavor.expire_command, &[key, &deadline, &OwnedStr::new(condition)], list)
+        }
     }
 }
 

@@ -21,11 +21,7 @@ fn the_manual_lists_every_command_as_registered() {
         )
         .unwrap();
         for command in group.commands {
-            let usage = format!(
-                "EBB.{} {}",
-                command.name,
-                command.syntax.replace('|', "\\|")
-            );
+            let usage = format!("EBB.{} {}", command.name, command.syntax.replace('|', "\\|"));
             writeln!(
                 expected,
                 "| `{}` | {} | {} |",
@@ -39,8 +35,5 @@ fn the_manual_lists_every_command_as_registered() {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         return std::fs::write(PAGE, expected).unwrap();
     }
-    assert!(
-        page == expected,
-        "docs/commands.md is out of date: {MARKER}"
-    );
+    assert!(page == expected, "docs/commands.md is out of date: {MARKER}");
 }

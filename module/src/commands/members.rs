@@ -92,12 +92,7 @@ pub fn all(flavor: &'static Flavor, shown: Shown, ctx: &Ctx, args: &[&Str]) -> O
 pub fn remove(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
     let mut members = Members::write(ctx, flavor, args[0])?;
     let names: Vec<_> = bytes_of(&args[1..]).collect();
-    ctx.reply_count(remove_named(
-        &mut members,
-        &names,
-        flavor.notices.removed,
-        |_| {},
-    ));
+    ctx.reply_count(remove_named(&mut members, &names, flavor.notices.removed, |_| {}));
     Ok(())
 }
 
@@ -107,12 +102,7 @@ pub fn reap(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let key = ctx.open(args[0], Access::Write);
     let flavor = Flavor::of(&key).unwrap_or(&HASH);
     let mut members = Members::open(ctx, flavor, args[0], key, Access::Write)?;
-    ctx.reply_count(remove_named(
-        &mut members,
-        &names,
-        flavor.notices.expired,
-        |_| {},
-    ));
+    ctx.reply_count(remove_named(&mut members, &names, flavor.notices.expired, |_| {}));
     Ok(())
 }
 
@@ -151,9 +141,7 @@ pub fn remove_popped(members: &mut Members<'_>, names: &[OwnedStr], notice: &CSt
         members.edit_existing(name.bytes(), |slot| slot.remove());
     }
     for batch in OwnedStr::borrow_all(names).chunks(1024) {
-        members
-            .ctx
-            .replicate(members.flavor.remove_command, &[members.name], batch);
+        members.ctx.replicate(members.flavor.remove_command, &[members.name], batch);
     }
     members.changed(&[notice]);
 }
@@ -206,9 +194,7 @@ pub fn random(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
 }
 
 pub fn scan(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
-    let cursor = str::from_utf8(args[1].bytes())
-        .ok()
-        .and_then(|cursor| cursor.parse().ok());
+    let cursor = str::from_utf8(args[1].bytes()).ok().and_then(|cursor| cursor.parse().ok());
     let mut cursor: u64 = cursor.ok_or("ERR invalid cursor")?;
     let members = Members::read(ctx, flavor, args[0])?;
     let (stored, now) = (members.stored(), members.now());
@@ -273,11 +259,8 @@ pub fn scan(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
     Ok(())
 }
 
-pub const ADD: Grammar = Grammar {
-    adds: true,
-    instead_of_time: Some("KEEPTTL"),
-    conditions: (&[], ""),
-};
+pub const ADD: Grammar =
+    Grammar { adds: true, instead_of_time: Some("KEEPTTL"), conditions: (&[], "") };
 
 /// `EBB.SADDEX` and `EBB.ZADDEX`
 pub fn add_with_ttl(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
@@ -312,10 +295,7 @@ pub fn put_listed<'a: 'v, 'v>(
         members.edit(list.name(item), |slot| {
             let old = slot.deadline();
             added += usize::from(old.is_none());
-            slot.put(
-                value,
-                old.filter(|_| options.instead_of_time).unwrap_or(deadline),
-            );
+            slot.put(value, old.filter(|_| options.instead_of_time).unwrap_or(deadline));
         });
         true
     };

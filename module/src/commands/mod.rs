@@ -26,11 +26,8 @@ pub fn register(ctx: &Ctx) -> Result<(), String> {
             let arguments = syntax::parse(&command.syntax);
             let (flags, categories, key_uses) = traits(command);
             let flags = words([flags, if command.fast { "fast" } else { "" }]);
-            let categories = words([
-                categories,
-                group.category,
-                if command.fast { "fast" } else { "slow" },
-            ]);
+            let categories =
+                words([categories, group.category, if command.fast { "fast" } else { "slow" }]);
             let definition = Definition {
                 name: &format!("ebb.{}", command.name.to_lowercase()),
                 entry: command.entry,
@@ -49,11 +46,7 @@ pub fn register(ctx: &Ctx) -> Result<(), String> {
 }
 
 fn words<const N: usize>(parts: [&str; N]) -> String {
-    parts
-        .into_iter()
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ")
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
 /// The command's flags, its ACL categories, and what it does to each key.

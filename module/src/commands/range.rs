@@ -83,11 +83,7 @@ impl Bounds<'_> {
             ),
             Self::Ranks(first, last) => {
                 let resolve = |rank: i64| {
-                    if rank < 0 {
-                        rank + ranking.len() as i64
-                    } else {
-                        rank
-                    }
+                    if rank < 0 { rank + ranking.len() as i64 } else { rank }
                 };
                 let skip = resolve(first).max(0);
                 let take = resolve(last).saturating_sub(skip).saturating_add(1).max(0);
@@ -120,21 +116,13 @@ pub fn list(ctx: &Ctx, args: &[&Str]) -> Outcome {
         } else if let (true, [skip, take, after @ ..]) = (word.is("LIMIT"), after) {
             (offset, limit, rest) = (args::integer(skip)?, args::integer(take)?, after);
         } else if by.is_none() {
-            by = Some(
-                ["BYSCORE", "BYLEX"]
-                    .into_iter()
-                    .find(|by| word.is(by))
-                    .ok_or(SYNTAX)?,
-            );
+            by = Some(["BYSCORE", "BYLEX"].into_iter().find(|by| word.is(by)).ok_or(SYNTAX)?);
         } else {
             return Err(SYNTAX.into());
         }
     }
-    let (min, max) = if direction == Direction::Ascending {
-        (args[1], args[2])
-    } else {
-        (args[2], args[1])
-    };
+    let (min, max) =
+        if direction == Direction::Ascending { (args[1], args[2]) } else { (args[2], args[1]) };
     let bounds = match by {
         None if limit != -1 => {
             return Err(format!(
@@ -146,7 +134,7 @@ pub fn list(ctx: &Ctx, args: &[&Str]) -> Outcome {
         Some("BYSCORE") => Bounds::Scores(score_bound(min)?, score_bound(max)?),
         Some(_) if with_scores => {
             return Err(
-                format!("{SYNTAX}, WITHSCORES not supported in combination with BYLEX").into(),
+                format!("{SYNTAX}, WITHSCORES not supported in combination with BYLEX").into()
             );
         }
         Some(_) => Bounds::Names(name_bound(min)?, name_bound(max)?),

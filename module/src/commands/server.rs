@@ -21,22 +21,14 @@ pub fn forecast(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let within = |name: &str, arg: &Str, range: RangeInclusive<i64>| -> Outcome<u64> {
         let value = Some(args::integer(arg)?).filter(|value| range.contains(value));
         Ok(value.ok_or_else(|| {
-            format!(
-                "ERR {name} must be from {} to {}",
-                range.start(),
-                range.end()
-            )
+            format!("ERR {name} must be from {} to {}", range.start(), range.end())
         })? as u64)
     };
     let span_ms = 1000 * within("seconds", args[0], FORECAST_SECONDS)?;
     let buckets = within("buckets", args[1], FORECAST_BUCKETS)? as usize;
 
-    let (mut forecast, samples) = Forecast::start(
-        SCHEDULE.borrow_mut().db(ctx.db()),
-        server::now(),
-        span_ms,
-        buckets,
-    );
+    let (mut forecast, samples) =
+        Forecast::start(SCHEDULE.borrow_mut().db(ctx.db()), server::now(), span_ms, buckets);
     for sample in samples {
         forecast.add_members(sample, |name, count| {
             if let Value::Members(_, collection) =

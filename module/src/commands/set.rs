@@ -35,10 +35,7 @@ pub fn pop(ctx: &Ctx, args: &[&Str]) -> Outcome {
     members.reap_all();
     let (stored, now) = (members.stored(), members.now());
     let picks = random::with(|rng| stored.pick_distinct(count.unwrap_or(1), now, rng));
-    let names: Vec<_> = picks
-        .iter()
-        .map(|entry| OwnedStr::new(entry.name))
-        .collect();
+    let names: Vec<_> = picks.iter().map(|entry| OwnedStr::new(entry.name)).collect();
     match count {
         None => ctx.reply_optional(picks.first().map(|entry| entry.name)),
         Some(_) => reply_set(ctx, picks.iter().map(|entry| entry.name).collect()),
@@ -52,9 +49,7 @@ pub fn intersection(ctx: &Ctx, args: &[&Str]) -> Outcome {
     sets.sort_by_key(|set| set.stored().len());
     reply_set(
         ctx,
-        select(&sets[0], |name| {
-            sets[1..].iter().all(|other| other.get(name).is_some())
-        }),
+        select(&sets[0], |name| sets[1..].iter().all(|other| other.get(name).is_some())),
     );
     Ok(())
 }
@@ -63,9 +58,7 @@ pub fn difference(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let sets = open_all(ctx, args)?;
     reply_set(
         ctx,
-        select(&sets[0], |name| {
-            sets[1..].iter().all(|other| other.get(name).is_none())
-        }),
+        select(&sets[0], |name| sets[1..].iter().all(|other| other.get(name).is_none())),
     );
     Ok(())
 }
@@ -73,28 +66,19 @@ pub fn difference(ctx: &Ctx, args: &[&Str]) -> Outcome {
 pub fn union(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let sets = open_all(ctx, args)?;
     let mut seen = ahash::AHashSet::new();
-    reply_set(
-        ctx,
-        sets.iter()
-            .flat_map(|set| select(set, |name| seen.insert(name)))
-            .collect(),
-    );
+    reply_set(ctx, sets.iter().flat_map(|set| select(set, |name| seen.insert(name))).collect());
     Ok(())
 }
 
 /// Due members are hidden and not reaped, since one key may be open here twice.
 fn open_all<'a>(ctx: &'a Ctx, names: &[&'a Str]) -> Outcome<Vec<Members<'a>>> {
-    names
-        .iter()
-        .map(|name| Members::read(ctx, &SET, name))
-        .collect()
+    names.iter().map(|name| Members::read(ctx, &SET, name)).collect()
 }
 
 fn select<'a>(set: &'a Members<'_>, mut keep: impl FnMut(&'a [u8]) -> bool) -> Vec<&'a [u8]> {
     let mut kept = Vec::new();
-    set.stored().for_each_live(set.now(), |entry| {
-        kept.extend(keep(entry.name).then_some(entry.name))
-    });
+    set.stored()
+        .for_each_live(set.now(), |entry| kept.extend(keep(entry.name).then_some(entry.name)));
     kept
 }
 

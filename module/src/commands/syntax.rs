@@ -10,19 +10,14 @@ use crate::host::command::{Argument, Kind};
 pub fn parse(syntax: &str) -> Vec<Argument> {
     let spaced = ["[", "]", "<", ">", "..."]
         .iter()
-        .fold(syntax.to_owned(), |text, mark| {
-            text.replace(mark, &format!(" {mark} "))
-        });
+        .fold(syntax.to_owned(), |text, mark| text.replace(mark, &format!(" {mark} ")));
     sequence(&mut spaced.split_whitespace().peekable())
 }
 
 /// Counts the command's name, and is negative for "at least".
 pub fn arity(arguments: &[Argument]) -> i32 {
     let least = 1 + arguments.iter().map(least_words).sum::<i32>();
-    if arguments
-        .iter()
-        .any(|argument| argument.optional || argument.multiple)
-    {
+    if arguments.iter().any(|argument| argument.optional || argument.multiple) {
         -least
     } else {
         least
@@ -86,13 +81,7 @@ fn value(name: &str, token: Option<&str>) -> Argument {
 }
 
 fn argument(name: String, token: Option<&str>, kind: Kind) -> Argument {
-    Argument {
-        name,
-        token: token.map(String::from),
-        kind,
-        optional: false,
-        multiple: false,
-    }
+    Argument { name, token: token.map(String::from), kind, optional: false, multiple: false }
 }
 
 #[cfg(test)]

@@ -17,10 +17,7 @@ const EXPIRED_NOW: i64 = 2;
 const EXPIRE: Grammar = Grammar {
     adds: false,
     instead_of_time: None,
-    conditions: (
-        &["NX", "XX", "GT", "LT"],
-        "ERR Multiple condition flags specified",
-    ),
+    conditions: (&["NX", "XX", "GT", "LT"], "ERR Multiple condition flags specified"),
 };
 
 pub fn expire(flavor: &'static Flavor, unit: Unit, ctx: &Ctx, args: &[&Str]) -> Outcome {
@@ -69,11 +66,7 @@ pub fn set_deadline(
             return Some(CONDITION_NOT_MET);
         }
         slot.set_deadline(deadline);
-        Some(if deadline.is_due(clock) {
-            EXPIRED_NOW
-        } else {
-            DONE
-        })
+        Some(if deadline.is_due(clock) { EXPIRED_NOW } else { DONE })
     });
     code.flatten().unwrap_or(NO_MEMBER)
 }
@@ -87,9 +80,9 @@ pub fn report(flavor: &'static Flavor, unit: Unit, ctx: &Ctx, args: &[&Str]) -> 
         ctx.reply_int(match members.get(name).map(|entry| entry.deadline) {
             None => NO_MEMBER,
             Some(UnixMillis::NEVER) => NO_TTL,
-            Some(deadline) => deadline
-                .since(unit.origin(members.clock))
-                .div_ceil(unit.millis()) as i64,
+            Some(deadline) => {
+                deadline.since(unit.origin(members.clock)).div_ceil(unit.millis()) as i64
+            }
         });
     }
     Ok(())
@@ -110,16 +103,10 @@ pub fn clear_deadlines(members: &mut Members<'_>, list: List<'_>, mut report: im
     for name in list.names() {
         let code = set_deadline(members, name, UnixMillis::NEVER, Some("XX"));
         changed |= code == DONE;
-        report(if code == CONDITION_NOT_MET {
-            NO_TTL
-        } else {
-            code
-        });
+        report(if code == CONDITION_NOT_MET { NO_TTL } else { code });
     }
     if changed {
-        members
-            .ctx
-            .replicate(members.flavor.persist_command, &[members.name], list.words);
+        members.ctx.replicate(members.flavor.persist_command, &[members.name], list.words);
         members.changed(&[members.flavor.notices.persisted]);
     }
 }

@@ -11,10 +11,7 @@ use crate::host::{Ctx, OwnedStr, Str};
 use crate::types::{Members, ZSET};
 
 pub fn reply_score(ctx: &Ctx, entry: Option<Entry<'_>>) {
-    entry.map_or_else(
-        || ctx.reply_nil(),
-        |entry| ctx.reply_double(decode_score(entry.value)),
-    );
+    entry.map_or_else(|| ctx.reply_nil(), |entry| ctx.reply_double(decode_score(entry.value)));
 }
 
 /// The options of `ZADD`, by their names.
@@ -39,28 +36,13 @@ impl Add {
     /// Returns the options and the arguments after them.
     fn parse<'a>(mut self, mut rest: &'a [&'a Str]) -> Outcome<(Self, &'a [[&'a Str; 2]])> {
         while let [word, after @ ..] = rest {
-            let Self {
-                nx,
-                xx,
-                gt,
-                lt,
-                ch,
-                incr,
-            } = &mut self;
+            let Self { nx, xx, gt, lt, ch, incr } = &mut self;
             let (word, options) = (
                 word.bytes(),
-                [
-                    ("NX", nx),
-                    ("XX", xx),
-                    ("GT", gt),
-                    ("LT", lt),
-                    ("CH", ch),
-                    ("INCR", incr),
-                ],
+                [("NX", nx), ("XX", xx), ("GT", gt), ("LT", lt), ("CH", ch), ("INCR", incr)],
             );
-            let Some((_, option)) = options
-                .into_iter()
-                .find(|(name, _)| word.eq_ignore_ascii_case(name.as_bytes()))
+            let Some((_, option)) =
+                options.into_iter().find(|(name, _)| word.eq_ignore_ascii_case(name.as_bytes()))
             else {
                 break;
             };
@@ -82,9 +64,8 @@ impl Add {
     }
 
     fn apply(self, slot: &mut Slot<'_>, given: f64) -> Outcome<Effect> {
-        let Some((old, deadline)) = slot
-            .get()
-            .map(|entry| (decode_score(entry.value), entry.deadline))
+        let Some((old, deadline)) =
+            slot.get().map(|entry| (decode_score(entry.value), entry.deadline))
         else {
             slot.put(&encode_score(given), UnixMillis::NEVER);
             return Ok(Effect::Added(given));
@@ -104,12 +85,9 @@ impl Add {
 
     fn run(self, ctx: &Ctx, args: &[&Str]) -> Outcome {
         let (options, pairs) = self.parse(&args[1..])?;
-        let pairs = pairs.iter().map(|[score, name]| {
-            Ok(Scored {
-                score: args::score(score)?,
-                name: name.bytes(),
-            })
-        });
+        let pairs = pairs
+            .iter()
+            .map(|[score, name]| Ok(Scored { score: args::score(score)?, name: name.bytes() }));
         let pairs = pairs.collect::<Outcome<Vec<_>>>()?;
         let mut members = Members::write(ctx, &ZSET, args[0])?;
         members.reap_named(pairs.iter().map(|pair| pair.name));
@@ -118,9 +96,7 @@ impl Add {
         for Scored { score, name } in pairs {
             let apply = |slot: &mut Slot<'_>| options.apply(slot, score);
             let effect = match options.xx {
-                true => members
-                    .edit_existing(name, apply)
-                    .unwrap_or(Ok(Effect::Skipped))?,
+                true => members.edit_existing(name, apply).unwrap_or(Ok(Effect::Skipped))?,
                 false => members.edit(name, apply)?,
             };
             added += usize::from(matches!(effect, Effect::Added(_)));
@@ -132,11 +108,7 @@ impl Add {
         }
         if changed > 0 {
             ctx.replicate_verbatim();
-            members.changed(&[if options.incr {
-                c"zincr"
-            } else {
-                ZSET.notices.added
-            }]);
+            members.changed(&[if options.incr { c"zincr" } else { ZSET.notices.added }]);
         }
         match last_score {
             _ if !options.incr => ctx.reply_count(if options.ch { changed } else { added }),
@@ -152,11 +124,7 @@ pub fn add(ctx: &Ctx, args: &[&Str]) -> Outcome {
 }
 
 pub fn increment(ctx: &Ctx, args: &[&Str]) -> Outcome {
-    Add {
-        incr: true,
-        ..Add::default()
-    }
-    .run(ctx, args)
+    Add { incr: true, ..Add::default() }.run(ctx, args)
 }
 
 pub fn rank(direction: Direction, ctx: &Ctx, args: &[&Str]) -> Outcome {
@@ -210,11 +178,7 @@ pub fn pop(direction: Direction, ctx: &Ctx, args: &[&Str]) -> Outcome {
         ctx.reply_double(score);
         names.push(OwnedStr::new(name));
     });
-    let notice = if direction == Direction::Ascending {
-        c"zpopmin"
-    } else {
-        c"zpopmax"
-    };
+    let notice = if direction == Direction::Ascending { c"zpopmin" } else { c"zpopmax" };
     members::remove_popped(&mut members, &names, notice);
     Ok(())
 }

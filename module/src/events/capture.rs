@@ -68,10 +68,7 @@ impl Subject<'_> {
                 entry.deadline.finite(),
                 value.map_or(Content::Nothing, raw),
             );
-            emit(Record {
-                member: Some(entry.name.into()),
-                ..record
-            });
+            emit(Record { member: Some(entry.name.into()), ..record });
         });
     }
 
@@ -81,12 +78,7 @@ impl Subject<'_> {
 
     pub fn refresh_wanted(self, entry: &CacheEntry, emit: &mut impl FnMut(Record<'_>)) {
         let content = entry.value().map_or(Content::Nothing, raw);
-        emit(self.record(
-            Reason::Refresh,
-            KeyType::Cache,
-            Some(entry.fresh_until()),
-            content,
-        ));
+        emit(self.record(Reason::Refresh, KeyType::Cache, Some(entry.fresh_until()), content));
     }
 
     /// The events of a whole key's removal: one for each member that was due first, then its own.
@@ -98,11 +90,7 @@ impl Subject<'_> {
         emit: &mut impl FnMut(Record<'_>),
     ) {
         let key_type = value.key_type();
-        let gone_at = if let Fate::Expired(deadline) = fate {
-            deadline
-        } else {
-            now
-        };
+        let gone_at = if let Fate::Expired(deadline) = fate { deadline } else { now };
         if let Value::Members(flavor, collection) = value {
             let members = collection.members();
             if members.earliest().is_due(gone_at) {

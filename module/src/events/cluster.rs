@@ -107,9 +107,7 @@ pub fn migration_ended() {
 
 pub fn note_serialized(collection: &Collection) {
     if server::is_clustered() && !server::flags().contains(Flags::FORKED_CHILD) {
-        NODE.borrow_mut()
-            .serialized
-            .insert(std::ptr::from_ref(collection).addr());
+        NODE.borrow_mut().serialized.insert(std::ptr::from_ref(collection).addr());
     }
 }
 
@@ -119,10 +117,7 @@ pub fn forget_serialized() {
 
 /// Whether a collection is being deleted by `MIGRATE`, and so takes its due members with it.
 pub fn is_emigrating(ctx: &Ctx, name: &[u8], collection: &Collection) -> bool {
-    let serialized = NODE
-        .borrow()
-        .serialized
-        .contains(&std::ptr::from_ref(collection).addr());
+    let serialized = NODE.borrow().serialized.contains(&std::ptr::from_ref(collection).addr());
     serialized && !accepts(ctx, &name_in("ebb:absent", slot::of(name)))
 }
 
@@ -137,9 +132,7 @@ fn home(ctx: &Ctx) -> Option<u16> {
     if known.is_none() && homeless_at <= now && now.since(homeless_at) < RETRY_MS {
         return None;
     }
-    let home = known
-        .filter(usable)
-        .or_else(|| highest_own_slots(ctx).into_iter().find(usable));
+    let home = known.filter(usable).or_else(|| highest_own_slots(ctx).into_iter().find(usable));
     let mut node = NODE.borrow_mut();
     node.home = home;
     if home.is_none() {
@@ -158,10 +151,7 @@ fn highest_own_slots(ctx: &Ctx) -> Vec<u16> {
         let owner = range.get(2)?.get(2)?.bytes();
         (owner == server::cluster_node_id()).then_some((bound(0)?, bound(1)?))
     };
-    let own: BTreeSet<_> = (0..)
-        .map_while(|index| ranges.get(index))
-        .filter_map(own)
-        .collect();
+    let own: BTreeSet<_> = (0..).map_while(|index| ranges.get(index)).filter_map(own).collect();
     let slots = own.into_iter().flat_map(|(first, last)| first..=last);
     slots.rev().take(HOME_CANDIDATES).collect()
 }
@@ -182,24 +172,14 @@ pub fn stage(db: usize, slot: u16) -> OwnedStr {
 /// The home stream, then every other event stream that a client can read here.
 pub fn streams(ctx: &Ctx) -> Vec<OwnedStr> {
     let (db, home) = (ctx.db(), home(ctx));
-    let others: Vec<Place> = NODE
-        .borrow()
-        .streams
-        .range((db, 0)..(db, SLOTS))
-        .copied()
-        .collect();
+    let others: Vec<Place> = NODE.borrow().streams.range((db, 0)..(db, SLOTS)).copied().collect();
     let others = others.into_iter().filter(|(_, slot)| Some(*slot) != home);
     let is_here = |name: &OwnedStr| {
-        ctx.call(c"TYPE", &[name])
-            .is_some_and(|found| found.bytes() == Some(b"stream"))
+        ctx.call(c"TYPE", &[name]).is_some_and(|found| found.bytes() == Some(b"stream"))
     };
     let home = home.map(|slot| name_in(event::STREAM, slot));
     home.into_iter()
-        .chain(
-            others
-                .map(|(_, slot)| name_in(event::STREAM, slot))
-                .filter(is_here),
-        )
+        .chain(others.map(|(_, slot)| name_in(event::STREAM, slot)).filter(is_here))
         .collect()
 }
 
@@ -222,12 +202,7 @@ pub fn start_sweep() {
 
 /// False when there is nothing to sweep.
 pub fn sweep_step(ctx: &Ctx) -> bool {
-    let Some((db, slot)) = NODE
-        .borrow_mut()
-        .sweep
-        .take()
-        .filter(|(db, _)| ctx.select(*db))
-    else {
+    let Some((db, slot)) = NODE.borrow_mut().sweep.take().filter(|(db, _)| ctx.select(*db)) else {
         return false;
     };
     for name in [event::STREAM, STAGING].map(|prefix| name_in(prefix, slot)) {
@@ -243,11 +218,7 @@ pub fn sweep_step(ctx: &Ctx) -> bool {
 /// When staged events next need the timer.
 pub fn next_move() -> UnixMillis {
     let node = NODE.borrow();
-    if node.staged.is_empty() {
-        node.retry_at
-    } else {
-        UnixMillis::DAWN
-    }
+    if node.staged.is_empty() { node.retry_at } else { UnixMillis::DAWN }
 }
 
 /// Moves some staged events home. False if there were none to try.
@@ -268,10 +239,7 @@ pub fn move_staged(ctx: &Ctx) -> bool {
     if ctx.open(&name, Access::Inspect).native_type() != KeyType::Stream {
         return true;
     }
-    let Some(home) = decides_for(ctx, &name)
-        .then(|| home_for_writing(ctx))
-        .flatten()
-    else {
+    let Some(home) = decides_for(ctx, &name).then(|| home_for_writing(ctx)).flatten() else {
         let mut node = NODE.borrow_mut();
         node.stuck.insert((db, slot));
         node.retry_at = node.retry_at.min(server::now().plus(RETRY_MS));
@@ -280,10 +248,7 @@ pub fn move_staged(ctx: &Ctx) -> bool {
     let mut staging = ctx.open(&name, Access::Visit);
     let mut bytes = 0;
     let entries = staging.stream_oldest(|fields| {
-        bytes += fields
-            .iter()
-            .map(|field| field.bytes().len())
-            .sum::<usize>();
+        bytes += fields.iter().map(|field| field.bytes().len()).sum::<usize>();
         bytes < MOVE_BYTES
     });
     let mut home = Appender::open(ctx, &home);

@@ -44,13 +44,9 @@ impl Appendix for Downtime {
         for db in (0..).take_while(|db| settings::records_any() && ctx.select(*db)) {
             let mut cursor = Cursor::new();
             while cursor.step(ctx, &mut |name, key| {
-                let subject = Subject {
-                    db,
-                    key: name.bytes(),
-                };
-                if let Some(deadline) = settings::is_recorded(subject.key)
-                    .then(|| key.deadline().finite())
-                    .flatten()
+                let subject = Subject { db, key: name.bytes() };
+                if let Some(deadline) =
+                    settings::is_recorded(subject.key).then(|| key.deadline().finite()).flatten()
                 {
                     let value = Value::of(key);
                     let fate = Fate::Expired(deadline).of_value(&value, deadline);
@@ -76,9 +72,7 @@ impl Appendix for Downtime {
                 let dropped = is_primary
                     && record.deadline.is_none_or(|deadline| deadline.is_due(now))
                     && ctx.select(record.db)
-                    && !ctx
-                        .open(&OwnedStr::new(record.key), Access::Inspect)
-                        .exists();
+                    && !ctx.open(&OwnedStr::new(record.key), Access::Inspect).exists();
                 if dropped {
                     codec::append(&mut batch, &record);
                 }

@@ -23,13 +23,7 @@ pub struct Elements {
 
 impl Elements {
     pub fn new(key_type: KeyType, limit: usize) -> Self {
-        Self {
-            key_type,
-            limit,
-            too_large: false,
-            bytes: Vec::new(),
-            spans: Vec::new(),
-        }
+        Self { key_type, limit, too_large: false, bytes: Vec::new(), spans: Vec::new() }
     }
 
     /// False if that many cannot fit, which spares reading any of them.
@@ -57,11 +51,7 @@ impl Elements {
         if self.too_large {
             return None;
         }
-        let pairs = || {
-            self.spans
-                .iter()
-                .map(|spans| spans.clone().map(|span| &self.bytes[span]))
-        };
+        let pairs = || self.spans.iter().map(|spans| spans.clone().map(|span| &self.bytes[span]));
         let is_text = pairs().flatten().all(|part| str::from_utf8(part).is_ok());
         let text = |part| match is_text {
             true => String::from_utf8_lossy(part),
@@ -78,11 +68,7 @@ impl Elements {
             _ => json.collect_seq(pairs().map(|[name, _]| text(name))),
         }
         .expect("strings and numbers encode into memory");
-        let encoding = if is_text {
-            Encoding::Json
-        } else {
-            Encoding::JsonBase64
-        };
+        let encoding = if is_text { Encoding::Json } else { Encoding::JsonBase64 };
         Some((encoding, json.into_inner())).filter(|(_, json)| json.len() <= self.limit)
     }
 }
@@ -108,9 +94,7 @@ mod tests {
         for (name, value) in pairs {
             elements.add(name, Some(value));
         }
-        elements
-            .into_json()
-            .map(|(encoding, json)| (encoding, String::from_utf8(json).unwrap()))
+        elements.into_json().map(|(encoding, json)| (encoding, String::from_utf8(json).unwrap()))
     }
 
     #[test]

@@ -80,9 +80,7 @@ pub fn has_deferred() -> bool {
 /// Writes one deferred batch. False if there was none.
 pub fn write_deferred(ctx: &Ctx) -> bool {
     let batch = DEFERRED.borrow_mut().pop_front();
-    batch
-        .map(|batch| write(ctx, batch, Route::Anywhere))
-        .is_some()
+    batch.map(|batch| write(ctx, batch, Route::Anywhere)).is_some()
 }
 
 fn defer(batch: Vec<u8>) {
@@ -95,10 +93,7 @@ fn write(ctx: &Ctx, batch: Vec<u8>, route: Route) {
         Authority::Decides => stream::append(ctx, records(&batch), route),
         Authority::Paused => defer(batch),
         Authority::Follows | Authority::Obeys => {
-            count_lost(
-                records(&batch).count() as u64,
-                "this node is no longer a primary",
-            );
+            count_lost(records(&batch).count() as u64, "this node is no longer a primary");
         }
     }
 }

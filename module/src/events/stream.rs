@@ -34,9 +34,8 @@ pub fn append<'a>(ctx: &Ctx, records: impl Iterator<Item = Record<'a>>, route: R
         let mut staged_in = None;
         let name = if !server::is_clustered() {
             OwnedStr::new(event::STREAM)
-        } else if let Some(home) = (route == Route::Anywhere)
-            .then(|| cluster::home_for_writing(ctx))
-            .flatten()
+        } else if let Some(home) =
+            (route == Route::Anywhere).then(|| cluster::home_for_writing(ctx)).flatten()
         {
             home
         } else {
@@ -94,12 +93,7 @@ impl<'a> Appender<'a> {
             (field::KEY, Some(&**record.key)),
             (field::TYPE, word(record.key_type.into())),
             (field::MEMBER, record.member.map(|member| &**member)),
-            (
-                field::DEADLINE,
-                record
-                    .deadline
-                    .map(|deadline| digits.format(deadline.0).as_bytes()),
-            ),
+            (field::DEADLINE, record.deadline.map(|deadline| digits.format(deadline.0).as_bytes())),
             (field::VALUE, value),
             (field::ENCODING, encoding),
             (field::OMITTED, omitted),
@@ -110,16 +104,11 @@ impl<'a> Appender<'a> {
         let mut len = 0;
         for (name, value) in fields {
             let Some(value) = value else { continue };
-            if self
-                .names
-                .get(len / 2)
-                .is_none_or(|last| !std::ptr::eq(*last, name))
-            {
+            if self.names.get(len / 2).is_none_or(|last| !std::ptr::eq(*last, name)) {
                 self.names.truncate(len / 2);
                 self.names.push(name);
                 self.strings.truncate(len);
-                self.strings
-                    .extend([OwnedStr::new(name), OwnedStr::new(value)]);
+                self.strings.extend([OwnedStr::new(name), OwnedStr::new(value)]);
             } else if self.strings[len + 1].bytes() != value {
                 self.strings[len + 1] = OwnedStr::new(value);
             }
@@ -144,10 +133,7 @@ impl<'a> Appender<'a> {
 
     /// Returns how many entries were added.
     pub fn close(mut self) -> u64 {
-        count_lost(
-            self.refused,
-            "the event stream's key holds another type, or its last id",
-        );
+        count_lost(self.refused, "the event stream's key holds another type, or its last id");
         if self.added == 0 {
             return 0;
         }
@@ -159,9 +145,7 @@ impl<'a> Appender<'a> {
             );
         }
         if !server::has_key_events() {
-            LAST_LENGTHS
-                .borrow_mut()
-                .insert(self.ctx.db(), self.key.len() as u64);
+            LAST_LENGTHS.borrow_mut().insert(self.ctx.db(), self.key.len() as u64);
         }
         // Closing is what wakes blocked readers.
         self.key.close();
@@ -173,11 +157,7 @@ impl<'a> Appender<'a> {
 
 /// Drops the oldest entries beyond `len`, here and on replicas, and returns how many.
 pub fn trim(ctx: &Ctx, name: &Str, key: &mut OpenKey<'_>, len: u64) -> u64 {
-    ctx.replicate(
-        c"XTRIM",
-        &[name, &OwnedStr::new("MAXLEN"), &OwnedStr::number(len)],
-        &[],
-    );
+    ctx.replicate(c"XTRIM", &[name, &OwnedStr::new("MAXLEN"), &OwnedStr::number(len)], &[]);
     key.stream_trim(len)
 }
 
@@ -189,23 +169,14 @@ pub fn note_evicted(db: usize, name: &[u8], value: Option<(KeyType, usize)>) {
             Some(_) => 0,
             None => LAST_LENGTHS.borrow_mut().remove(&db).unwrap_or(0),
         };
-        count_lost(
-            len,
-            "the stream was evicted; use a volatile-* policy or noeviction",
-        );
+        count_lost(len, "the stream was evicted; use a volatile-* policy or noeviction");
     }
 }
 
 pub fn count_lost(count: u64, why: &str) {
     stats::EVENTS_DROPPED.add(count);
-    if count > 0
-        && LOSS_LOGGED_AT
-            .get()
-            .is_none_or(|at| at.elapsed() > LOG_LOSS_EVERY)
-    {
+    if count > 0 && LOSS_LOGGED_AT.get().is_none_or(|at| at.elapsed() > LOG_LOSS_EVERY) {
         LOSS_LOGGED_AT.set(Some(Instant::now()));
-        host::warn(&format!(
-            "Dropped {count} event(s): {why}. INFO ebb counts every one."
-        ));
+        host::warn(&format!("Dropped {count} event(s): {why}. INFO ebb counts every one."));
     }
 }

@@ -51,10 +51,7 @@ pub fn patterns_changed() {
 #[inline]
 pub fn hasten(db: usize, name: &[u8], key_type: KeyType, visit_at: UnixMillis) {
     if visit_at != UnixMillis::NEVER && !observer::is_loading() {
-        SCHEDULE
-            .borrow_mut()
-            .db(db)
-            .hasten(name, key_type, visit_at);
+        SCHEDULE.borrow_mut().db(db).hasten(name, key_type, visit_at);
         timer::wake_for_visit(visit_at);
     }
 }
@@ -74,37 +71,21 @@ pub fn reschedule(db: usize, name: &[u8], key: &mut Key) {
         entry.follow_key(key_deadline);
     }
     let value = Value::of(key);
-    let watched_deadline = if settings::is_watched(name) {
-        key_deadline
-    } else {
-        UnixMillis::NEVER
-    };
+    let watched_deadline =
+        if settings::is_watched(name) { key_deadline } else { UnixMillis::NEVER };
     // The server keeps a key throughout the millisecond of its deadline.
     let (deadline, visit_at) = match &value {
         Value::Members(_, collection) => {
             if collection.members().len() >= Agenda::LARGE {
                 mark_large(db, name);
             }
-            (
-                watched_deadline,
-                collection
-                    .members()
-                    .earliest()
-                    .min(watched_deadline.plus(1)),
-            )
+            (watched_deadline, collection.members().earliest().min(watched_deadline.plus(1)))
         }
         Value::Cache(entry) => {
             let end = entry.end().unwrap_or(UnixMillis::NEVER);
-            let refresh_at = if settings::is_recorded(name) {
-                entry.refresh_at()
-            } else {
-                UnixMillis::NEVER
-            };
-            let goes_at = if end < key_deadline {
-                end
-            } else {
-                key_deadline.plus(1)
-            };
+            let refresh_at =
+                if settings::is_recorded(name) { entry.refresh_at() } else { UnixMillis::NEVER };
+            let goes_at = if end < key_deadline { end } else { key_deadline.plus(1) };
             (end, goes_at.min(refresh_at).min(entry.lapse_at()))
         }
         // This is the last chance to see whether it is large enough to free in the background.
@@ -114,16 +95,7 @@ pub fn reschedule(db: usize, name: &[u8], key: &mut Key) {
         _ => (watched_deadline, watched_deadline.plus(1)),
     };
     let (key_type, own) = (value.key_type(), value.is_own());
-    set_hint(
-        db,
-        name,
-        Hint {
-            visit_at,
-            deadline,
-            key_type,
-            own,
-        },
-    );
+    set_hint(db, name, Hint { visit_at, deadline, key_type, own });
 }
 
 fn set_hint(db: usize, name: &[u8], hint: Hint) {

@@ -87,11 +87,7 @@ impl Drop for Deafness {
 #[cold]
 fn subscribe() {
     LISTENING.set(Listening::Yes);
-    let classes = if server::has_key_events() {
-        Class::GENERIC
-    } else {
-        redis70::CLASSES
-    };
+    let classes = if server::has_key_events() { Class::GENERIC } else { redis70::CLASSES };
     hooks::subscribe_to_notifications::<Observer>(classes);
     hooks::subscribe_to_removals::<Observer>();
     valkey_db::install();

@@ -45,21 +45,9 @@ pub fn own_value_unlinked(db: usize, name: &Str, value: Value<'_>) {
         Value::Cache(entry) => entry.value().is_none(),
         _ => false,
     };
-    let fate = removal::announce(
-        server::detached(),
-        db,
-        name,
-        value,
-        Cause::Deleted,
-        deadline,
-    );
+    let fate = removal::announce(server::detached(), db, name, value, Cause::Deleted, deadline);
     let settled = is_empty || fate != Fate::Cancelled;
-    UNLINKED.replace(Some(Unlinked {
-        name: name.bytes().into(),
-        key_type,
-        deadline,
-        settled,
-    }));
+    UNLINKED.replace(Some(Unlinked { name: name.bytes().into(), key_type, deadline, settled }));
 }
 
 pub(super) fn notified(ctx: &Ctx, event: &[u8], name: &Str) {
@@ -67,9 +55,7 @@ pub(super) fn notified(ctx: &Ctx, event: &[u8], name: &Str) {
         return;
     }
     removal::forget_latest();
-    let unlinked = UNLINKED
-        .take()
-        .filter(|unlinked| unlinked.name == name.bytes());
+    let unlinked = UNLINKED.take().filter(|unlinked| unlinked.name == name.bytes());
     let (db, key) = (ctx.db(), name.bytes());
     let cause = match event {
         b"expired" => Cause::Expired,
@@ -88,21 +74,13 @@ pub(super) fn notified(ctx: &Ctx, event: &[u8], name: &Str) {
         if is_scheduled {
             observer::review(ctx, name);
         }
-    } else if let Some(Unlinked {
-        key_type,
-        deadline,
-        settled,
-        ..
-    }) = unlinked
-    {
+    } else if let Some(Unlinked { key_type, deadline, settled, .. }) = unlinked {
         if !settled {
             removal::announce(ctx, db, name, Value::Unreadable(key_type), cause, deadline);
         }
     } else if settings::is_watched(key) {
         let (key_type, deadline) = take_hint(db, key)
-            .map_or((KeyType::Other, UnixMillis::NEVER), |hint| {
-                (hint.key_type, hint.deadline)
-            });
+            .map_or((KeyType::Other, UnixMillis::NEVER), |hint| (hint.key_type, hint.deadline));
         if cause != Cause::Deleted {
             removal::announce(ctx, db, name, Value::Unreadable(key_type), cause, deadline);
         }

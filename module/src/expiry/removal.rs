@@ -23,11 +23,7 @@ pub(super) fn key_leaving(ctx: &Ctx, cause: Cause, key: &mut Key) {
         tracked_key_leaving(ctx, cause, key);
     } else if cause == Cause::Evicted && key.name().bytes().starts_with(RESERVED_PREFIX.as_bytes())
     {
-        events::note_evicted(
-            ctx.db(),
-            key.name().bytes(),
-            Some((key.native_type(), key.len())),
-        );
+        events::note_evicted(ctx.db(), key.name().bytes(), Some((key.native_type(), key.len())));
     }
 }
 
@@ -41,18 +37,7 @@ fn tracked_key_leaving(ctx: &Ctx, cause: Cause, key: &mut Key) {
     } else if deadline != UnixMillis::NEVER {
         suspects::add(db, name.bytes());
     }
-    announce(
-        ctx,
-        db,
-        &name,
-        value,
-        if EXPIRING.get() {
-            Cause::Expired
-        } else {
-            cause
-        },
-        deadline,
-    );
+    announce(ctx, db, &name, value, if EXPIRING.get() { Cause::Expired } else { cause }, deadline);
 }
 
 /// Counts a removal and raises its events. Returns what became of the value.
@@ -101,10 +86,7 @@ pub(super) fn announce(
 
 /// The latest removal was a rename or a move, and the value lives on.
 pub(super) fn retract(name: &Str) {
-    if let Some((_, mark)) = LATEST
-        .take()
-        .filter(|(latest, _)| latest.bytes() == name.bytes())
-    {
+    if let Some((_, mark)) = LATEST.take().filter(|(latest, _)| latest.bytes() == name.bytes()) {
         events::retract(mark);
     }
 }

@@ -34,10 +34,6 @@ pub(super) fn step(ctx: &Ctx) -> bool {
         return false;
     };
     let more = cursor.step(ctx, &mut |name, key| reschedule(db, name.bytes(), key));
-    SCAN.replace(Some(if more {
-        (db, cursor)
-    } else {
-        (db + 1, Cursor::new())
-    }));
+    SCAN.replace(Some(if more { (db, cursor) } else { (db + 1, Cursor::new()) }));
     true
 }

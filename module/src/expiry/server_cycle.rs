@@ -40,22 +40,14 @@ pub(super) fn slice_ended(ctx: &Ctx, behind: bool) {
                 .map(|agenda| agenda.overdue(server::now()))
                 .sum();
             if overdue >= STORM_KEYS && switch(ctx, "0") {
-                Cycle::Held {
-                    since: Instant::now(),
-                }
+                Cycle::Held { since: Instant::now() }
             } else {
-                Cycle::Running {
-                    counted_at: Some(Instant::now()),
-                }
+                Cycle::Running { counted_at: Some(Instant::now()) }
             }
         }
         Cycle::Held { since } if !wanted || since.elapsed() > LONGEST_HOLD => {
             switch(ctx, "1");
-            if wanted {
-                Cycle::HavingItsTurn
-            } else {
-                Cycle::Running { counted_at: None }
-            }
+            if wanted { Cycle::HavingItsTurn } else { Cycle::Running { counted_at: None } }
         }
         unchanged => unchanged,
     });
@@ -70,6 +62,5 @@ pub(super) fn cron_ran() {
 /// False if the server refuses, and then its cycle is simply left as it is.
 fn switch(ctx: &Ctx, on: &str) -> bool {
     let args = ["SET-ACTIVE-EXPIRE", on].map(OwnedStr::new);
-    ctx.call(c"DEBUG", OwnedStr::borrow_all(&args))
-        .is_some_and(|answer| !answer.is_error())
+    ctx.call(c"DEBUG", OwnedStr::borrow_all(&args)).is_some_and(|answer| !answer.is_error())
 }

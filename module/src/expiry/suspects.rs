@@ -14,16 +14,11 @@ struct Suspects {
     starts: Vec<(usize, usize)>,
 }
 
-static SUSPECTS: Shared<Suspects> = Global::new(Suspects {
-    names: Vec::new(),
-    starts: Vec::new(),
-});
+static SUSPECTS: Shared<Suspects> = Global::new(Suspects { names: Vec::new(), starts: Vec::new() });
 
 impl Suspects {
     fn latest(&self) -> Option<(usize, &[u8])> {
-        self.starts
-            .last()
-            .map(|(db, start)| (*db, &self.names[*start..]))
+        self.starts.last().map(|(db, start)| (*db, &self.names[*start..]))
     }
 
     fn pop(&mut self) {
@@ -53,10 +48,7 @@ pub(super) fn clear_latest(db: usize, name: &[u8]) {
 /// Looks at one. False if there was none.
 pub(super) fn step(ctx: &Ctx, authority: Authority) -> bool {
     let mut suspects = SUSPECTS.borrow_mut();
-    let Some((db, name)) = suspects
-        .latest()
-        .map(|(db, name)| (db, OwnedStr::new(name)))
-    else {
+    let Some((db, name)) = suspects.latest().map(|(db, name)| (db, OwnedStr::new(name))) else {
         suspects.names.shrink_to(4096);
         suspects.starts.shrink_to(256);
         return false;

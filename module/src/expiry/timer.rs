@@ -126,18 +126,11 @@ fn run_slice(ctx: &Ctx, budget_us: u64) -> Next {
         return Next::Backlog;
     }
 
-    VISITS_FROM.set(if visiting {
-        cycle.rests_until(strategy)
-    } else {
-        UnixMillis::NEVER
-    });
+    VISITS_FROM.set(if visiting { cycle.rests_until(strategy) } else { UnixMillis::NEVER });
     let first_hint = SCHEDULE.borrow().earliest();
     let next_visit = first_hint.map_or(UnixMillis::NEVER, |(at, _)| at.max(VISITS_FROM.get()));
-    let next_write = if events::has_deferred() {
-        now
-    } else {
-        next_visit.min(cluster::next_move())
-    };
+    let next_write =
+        if events::has_deferred() { now } else { next_visit.min(cluster::next_move()) };
     Next::SleepUntil(waiters::next_look().min(match authority {
         Authority::Decides => next_write,
         Authority::Paused => next_write.max(now.plus(PAUSE_POLL_MS)),

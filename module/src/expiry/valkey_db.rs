@@ -49,9 +49,7 @@ impl Listener for Copies {
 
 /// `EBB.COPY`
 pub fn copy(ctx: &Ctx, args: &[&Str]) -> Outcome {
-    let answer = ctx
-        .call_as_client(c"COPY", args)
-        .ok_or("ERR COPY is not available")?;
+    let answer = ctx.call_as_client(c"COPY", args).ok_or("ERR COPY is not available")?;
     if answer.int() == Some(1) {
         ctx.replicate(c"COPY", args, &[]);
     }

@@ -46,14 +46,7 @@ impl Keyspace for Slice<'_> {
         }
         if !server::has_key_events() {
             // The hint is all that Redis 7.0 will leave to make the key's event from.
-            set_hint(
-                db,
-                key,
-                Hint {
-                    visit_at: self.now.plus(1),
-                    ..hint
-                },
-            );
+            set_hint(db, key, Hint { visit_at: self.now.plus(1), ..hint });
         }
         self.met_expired_key |= hint.deadline < self.now;
         if hint.own || settings::is_recorded(key) || !server::has_key_events() {
@@ -130,18 +123,10 @@ impl<'a> Slice<'a> {
         // none of them up. Any other key can have nothing new to offer in this millisecond.
         let not_before = self.now.plus(u64::from(!members_left_due));
         let mut schedule = SCHEDULE.borrow_mut();
-        if let Some(hint) = schedule
-            .db(db)
-            .get(name.bytes())
-            .filter(|hint| hint.visit_at < not_before)
+        if let Some(hint) =
+            schedule.db(db).get(name.bytes()).filter(|hint| hint.visit_at < not_before)
         {
-            schedule.db(db).set(
-                name.bytes(),
-                Hint {
-                    visit_at: not_before,
-                    ..hint
-                },
-            );
+            schedule.db(db).set(name.bytes(), Hint { visit_at: not_before, ..hint });
         }
         true
     }
@@ -171,14 +156,7 @@ impl<'a> Slice<'a> {
     /// up any that could not be seen here.
     fn postpone_foreign(&self, db: usize, name: &Str, hint: Hint) {
         if self.ctx.open(name, Access::Inspect).exists() {
-            set_hint(
-                db,
-                name.bytes(),
-                Hint {
-                    visit_at: self.now.plus(cluster::RETRY_MS),
-                    ..hint
-                },
-            );
+            set_hint(db, name.bytes(), Hint { visit_at: self.now.plus(cluster::RETRY_MS), ..hint });
         }
     }
 }

@@ -35,14 +35,7 @@ fn ring_this_turn() {
     }
     if !RINGING.replace(true) {
         // SAFETY: the server keeps only the module and the callback.
-        unsafe {
-            api!(RedisModule_CreateTimer(
-                detached().raw(),
-                0,
-                Some(ring),
-                null_mut()
-            ))
-        };
+        unsafe { api!(RedisModule_CreateTimer(detached().raw(), 0, Some(ring), null_mut())) };
     }
 }
 
@@ -93,19 +86,14 @@ mod system {
         };
         // A step of the clock rings at once, so that the next alarm is set by the new time.
         let flags = TimerfdTimerFlags::ABSTIME | TimerfdTimerFlags::CANCEL_ON_SET;
-        if TIMER
-            .get()
-            .is_some_and(|timer| time::timerfd_settime(timer, flags, &when).is_err())
-        {
+        if TIMER.get().is_some_and(|timer| time::timerfd_settime(timer, flags, &when).is_err()) {
             ring_this_turn();
         }
     }
 
     extern "C" fn on_readable(_: c_int, _: *mut c_void, _: c_int) {
         // An error is a step of the clock, or an alarm that was just replaced. Ringing is harmless.
-        let _ = TIMER
-            .get()
-            .map(|timer| rustix::io::read(timer, &mut [0; 8]));
+        let _ = TIMER.get().map(|timer| rustix::io::read(timer, &mut [0; 8]));
         guard(ring_this_turn);
     }
 }
@@ -126,12 +114,8 @@ mod system {
     }
 
     pub fn set(at_us: Option<u64>) {
-        let wait_ms = at_us.map(|at_us| {
-            at_us
-                .saturating_sub(wall_clock_us())
-                .div_ceil(1000)
-                .min(LONGEST_WAIT_MS)
-        });
+        let wait_ms = at_us
+            .map(|at_us| at_us.saturating_sub(wall_clock_us()).div_ceil(1000).min(LONGEST_WAIT_MS));
         // SAFETY: the server keeps only the module and the callbacks, and checks the timer's id.
         unsafe {
             if let Some(timer) = WAITING.take() {
@@ -139,10 +123,9 @@ mod system {
             }
             match wait_ms {
                 None => {}
-                Some(0) => drop(api!(RedisModule_EventLoopAddOneShot(
-                    Some(on_next_turn),
-                    null_mut()
-                ))),
+                Some(0) => {
+                    drop(api!(RedisModule_EventLoopAddOneShot(Some(on_next_turn), null_mut())))
+                }
                 Some(ms) => WAITING.set(Some(api!(RedisModule_CreateTimer(
                     detached().raw(),
                     ms as i64,

@@ -36,10 +36,7 @@ impl Blocked {
                 Some(free_reply),
                 0
             ));
-            api!(RedisModule_SetDisconnectCallback(
-                client,
-                Some(on_disconnect::<W>)
-            ));
+            api!(RedisModule_SetDisconnectCallback(client, Some(on_disconnect::<W>)));
             Self(NonNull::new(client).expect("blocking yields a handle"))
         }
     }
@@ -51,12 +48,7 @@ impl Blocked {
     pub fn wake(self, reply: impl Fn(&Ctx) + 'static) {
         let reply: Box<Reply> = Box::new(Box::new(reply));
         // SAFETY: the handle is given up here, and `free_reply` gets the box back.
-        unsafe {
-            api!(RedisModule_UnblockClient(
-                self.0.as_ptr(),
-                Box::into_raw(reply).cast()
-            ))
-        };
+        unsafe { api!(RedisModule_UnblockClient(self.0.as_ptr(), Box::into_raw(reply).cast())) };
     }
 }
 
@@ -80,9 +72,7 @@ unsafe extern "C" fn on_interrupt<W: Waiting>(
     // SAFETY: the server lends the context.
     guard(|| unsafe {
         W::reply_interrupted(&*ctx.cast());
-        W::left(BlockedId(
-            api!(RedisModule_GetBlockedClientHandle(ctx)).addr(),
-        ));
+        W::left(BlockedId(api!(RedisModule_GetBlockedClientHandle(ctx)).addr()));
     });
     OK
 }

@@ -81,9 +81,7 @@ impl Answer {
     pub fn get(&self, index: usize) -> Option<&Self> {
         // SAFETY: an element is null, or lives as long as its array.
         unsafe {
-            api!(RedisModule_CallReplyArrayElement(self.raw(), index))
-                .cast::<Self>()
-                .as_ref()
+            api!(RedisModule_CallReplyArrayElement(self.raw(), index)).cast::<Self>().as_ref()
         }
     }
 }

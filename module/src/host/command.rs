@@ -43,10 +43,7 @@ unsafe extern "C" fn enter<H: Handler>(
 ) -> c_int {
     // SAFETY: the server lends the context and `argc` strings, of which the first is the name.
     let (ctx, args) = unsafe {
-        (
-            &*ctx.cast::<Ctx>(),
-            std::slice::from_raw_parts(argv.add(1).cast(), argc as usize - 1),
-        )
+        (&*ctx.cast::<Ctx>(), std::slice::from_raw_parts(argv.add(1).cast(), argc as usize - 1))
     };
     match guard(|| H::run(ctx, args)) {
         Some(Ok(())) => {}
@@ -114,16 +111,12 @@ struct Arena {
 
 impl Arena {
     fn text(&mut self, text: &str) -> *const c_char {
-        self.texts
-            .push(CString::new(text).expect("the command table has no NUL"));
+        self.texts.push(CString::new(text).expect("the command table has no NUL"));
         self.texts.last().map_or(null(), |text| text.as_ptr())
     }
 
     fn arguments(&mut self, arguments: &[Argument]) -> *mut raw::RedisModuleCommandArg {
-        let mut list: Vec<_> = arguments
-            .iter()
-            .map(|argument| self.argument(argument))
-            .collect();
+        let mut list: Vec<_> = arguments.iter().map(|argument| self.argument(argument)).collect();
         list.push(terminator());
         let start = list.as_mut_ptr();
         self.lists.push(list);
@@ -132,44 +125,30 @@ impl Arena {
 
     fn argument(&mut self, argument: &Argument) -> raw::RedisModuleCommandArg {
         let (type_, subargs) = match &argument.kind {
-            Kind::Key => (
-                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY,
-                null_mut(),
-            ),
-            Kind::Text => (
-                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING,
-                null_mut(),
-            ),
-            Kind::Integer => (
-                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER,
-                null_mut(),
-            ),
-            Kind::Double => (
-                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_DOUBLE,
-                null_mut(),
-            ),
-            Kind::Token => (
-                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN,
-                null_mut(),
-            ),
-            Kind::OneOf(parts) => (
-                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF,
-                self.arguments(parts),
-            ),
-            Kind::Block(parts) => (
-                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK,
-                self.arguments(parts),
-            ),
+            Kind::Key => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY, null_mut()),
+            Kind::Text => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING, null_mut()),
+            Kind::Integer => {
+                (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER, null_mut())
+            }
+            Kind::Double => {
+                (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_DOUBLE, null_mut())
+            }
+            Kind::Token => {
+                (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN, null_mut())
+            }
+            Kind::OneOf(parts) => {
+                (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF, self.arguments(parts))
+            }
+            Kind::Block(parts) => {
+                (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, self.arguments(parts))
+            }
         };
         let is_key = argument.kind == Kind::Key;
         self.keys += c_int::from(is_key);
         let flag = |on: bool, flag: u32| if on { flag as c_int } else { 0 };
         raw::RedisModuleCommandArg {
             name: self.text(&argument.name),
-            token: argument
-                .token
-                .as_deref()
-                .map_or(null(), |token| self.text(token)),
+            token: argument.token.as_deref().map_or(null(), |token| self.text(token)),
             key_spec_index: if is_key { self.keys - 1 } else { -1 },
             flags: flag(argument.optional, raw::REDISMODULE_CMD_ARG_OPTIONAL)
                 | flag(argument.multiple, raw::REDISMODULE_CMD_ARG_MULTIPLE),
@@ -199,10 +178,7 @@ pub fn register(ctx: &Ctx, command: &Definition<'_>) -> Result<(), String> {
     };
     const SINCE: &CStr = c"0.1.0";
 
-    let repeated = command
-        .arguments
-        .first()
-        .is_some_and(|first| first.multiple);
+    let repeated = command.arguments.first().is_some_and(|first| first.multiple);
     let mut key_specs: Vec<raw::RedisModuleCommandKeySpec> = Vec::new();
     for (position, key_use) in (1..).zip(command.key_uses) {
         let mut spec: raw::RedisModuleCommandKeySpec = terminator();
@@ -219,11 +195,8 @@ pub fn register(ctx: &Ctx, command: &Definition<'_>) -> Result<(), String> {
     key_specs.push(terminator());
 
     let mut arena = Arena::default();
-    let (name, flags, categories) = (
-        arena.text(command.name),
-        arena.text(command.flags),
-        arena.text(command.categories),
-    );
+    let (name, flags, categories) =
+        (arena.text(command.name), arena.text(command.flags), arena.text(command.categories));
     let info = raw::RedisModuleCommandInfo {
         version: &raw const INFO_VERSION,
         summary: arena.text(command.summary),
@@ -232,11 +205,7 @@ pub fn register(ctx: &Ctx, command: &Definition<'_>) -> Result<(), String> {
         history: null_mut(),
         tips: null(),
         arity: command.arity,
-        key_specs: if keys > 0 {
-            key_specs.as_mut_ptr()
-        } else {
-            null_mut()
-        },
+        key_specs: if keys > 0 { key_specs.as_mut_ptr() } else { null_mut() },
         args: if command.arguments.is_empty() {
             null_mut()
         } else {
@@ -261,13 +230,7 @@ pub fn register(ctx: &Ctx, command: &Definition<'_>) -> Result<(), String> {
             what,
         )?;
         let created = api!(RedisModule_GetCommand(ctx.raw(), name));
-        check(
-            api!(RedisModule_SetCommandInfo(created, &raw const info)),
-            what,
-        )?;
-        check(
-            set_categories.map_or(OK, |set| set(created, categories)),
-            what,
-        )
+        check(api!(RedisModule_SetCommandInfo(created, &raw const info)), what)?;
+        check(set_categories.map_or(OK, |set| set(created, categories)), what)
     }
 }

@@ -38,12 +38,7 @@ static ON_CHANGE: Flag<fn()> = Global::cell(|| {});
 
 impl Number {
     pub const fn new(name: &'static CStr, form: Form, default: u64) -> Self {
-        Self {
-            name,
-            form,
-            default,
-            value: Global(Cell::new(default)),
-        }
+        Self { name, form, default, value: Global(Cell::new(default)) }
     }
 
     #[inline]
@@ -52,11 +47,8 @@ impl Number {
     }
 
     fn register(&'static self, ctx: &Ctx) -> c_int {
-        let (ctx, name, this) = (
-            ctx.raw(),
-            self.name.as_ptr(),
-            std::ptr::from_ref(self).cast_mut().cast(),
-        );
+        let (ctx, name, this) =
+            (ctx.raw(), self.name.as_ptr(), std::ptr::from_ref(self).cast_mut().cast());
         let small_default = self.default as c_int;
         // SAFETY: `this` is static, and is what the callbacks expect. The server copies the rest.
         unsafe {
@@ -115,11 +107,7 @@ impl Number {
 impl Text {
     /// Empty by default.
     pub const fn new(name: &'static CStr, accept: fn(&[u8]) -> Result<(), String>) -> Self {
-        Self {
-            name,
-            accept,
-            value: Global(RefCell::new(None)),
-        }
+        Self { name, accept, value: Global(RefCell::new(None)) }
     }
 
     fn register(&'static self, ctx: &Ctx) -> c_int {
@@ -149,22 +137,13 @@ pub fn register(
 ) -> Result<(), String> {
     ON_CHANGE.set(on_change);
     for number in numbers {
-        check(
-            number.register(ctx),
-            format_args!("the setting {:?}", number.name),
-        )?;
+        check(number.register(ctx), format_args!("the setting {:?}", number.name))?;
     }
     for text in texts {
-        check(
-            text.register(ctx),
-            format_args!("the setting {:?}", text.name),
-        )?;
+        check(text.register(ctx), format_args!("the setting {:?}", text.name))?;
     }
     // SAFETY: the context is that of loading.
-    check(
-        unsafe { api!(RedisModule_LoadConfigs(ctx.raw())) },
-        "a setting's value, as logged above",
-    )
+    check(unsafe { api!(RedisModule_LoadConfigs(ctx.raw())) }, "a setting's value, as logged above")
 }
 
 unsafe extern "C" fn get_number<N: TryFrom<u64> + Default>(
@@ -172,10 +151,7 @@ unsafe extern "C" fn get_number<N: TryFrom<u64> + Default>(
     this: *mut c_void,
 ) -> N {
     // SAFETY: registered with a `Number`.
-    unsafe { &*this.cast::<Number>() }
-        .get()
-        .try_into()
-        .unwrap_or_default()
+    unsafe { &*this.cast::<Number>() }.get().try_into().unwrap_or_default()
 }
 
 unsafe extern "C" fn set_number<N: Into<i64>>(
@@ -185,22 +161,15 @@ unsafe extern "C" fn set_number<N: Into<i64>>(
     _: *mut *mut raw::RedisModuleString,
 ) -> c_int {
     // SAFETY: registered with a `Number`. The server has checked the range.
-    unsafe { &*this.cast::<Number>() }
-        .value
-        .set(value.into() as u64);
+    unsafe { &*this.cast::<Number>() }.value.set(value.into() as u64);
     OK
 }
 
 unsafe extern "C" fn get_text(_: *const c_char, this: *mut c_void) -> *mut raw::RedisModuleString {
     // SAFETY: registered with a `Text`, which keeps the string alive.
     let text = unsafe { &*this.cast::<Text>() };
-    guard(|| {
-        text.value
-            .borrow_mut()
-            .get_or_insert_with(|| OwnedStr::new(""))
-            .raw()
-    })
-    .unwrap_or_default()
+    guard(|| text.value.borrow_mut().get_or_insert_with(|| OwnedStr::new("")).raw())
+        .unwrap_or_default()
 }
 
 unsafe extern "C" fn set_text(

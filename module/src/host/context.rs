@@ -136,10 +136,7 @@ impl Ctx {
                 tail.len()
             ))
         };
-        assert!(
-            status == OK,
-            "{command:?} could not be replicated: is it renamed?"
-        );
+        assert!(status == OK, "{command:?} could not be replicated: is it renamed?");
     }
 
     pub fn command_name(&self) -> String {

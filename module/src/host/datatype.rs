@@ -84,17 +84,9 @@ fn create<T>(
 ) -> Result<(), String> {
     // SAFETY: the server copies the name and the table.
     datatype.0.set(unsafe {
-        api!(RedisModule_CreateDataType(
-            ctx.raw(),
-            name.as_ptr(),
-            VERSION.into(),
-            &raw mut methods
-        ))
+        api!(RedisModule_CreateDataType(ctx.raw(), name.as_ptr(), VERSION.into(), &raw mut methods))
     });
-    super::check(
-        if datatype.raw().is_null() { ERR } else { OK },
-        format_args!("the type {name:?}"),
-    )
+    super::check(if datatype.raw().is_null() { ERR } else { OK }, format_args!("the type {name:?}"))
 }
 
 fn methods<S: Stored>() -> raw::RedisModuleTypeMethods {
@@ -137,9 +129,7 @@ fn loaded<T>(
         Ok(VERSION) => load(&Io(io, PhantomData)),
         _ => Err(Damaged("it was written by a later release")),
     });
-    outcome?
-        .inspect_err(|damaged| warn(&format!("Not loading a {damaged}")))
-        .ok()
+    outcome?.inspect_err(|damaged| warn(&format!("Not loading a {damaged}"))).ok()
 }
 
 extern "C" fn load<S: Stored>(io: *mut raw::RedisModuleIO, version: c_int) -> *mut c_void {
@@ -181,9 +171,7 @@ unsafe extern "C" fn defragment<S: Stored>(
         *value = defrag.relocate((*value).cast::<S::Value>()).cast();
         &mut *(*value).cast()
     };
-    guard(|| S::defragment(&mut defrag, value))
-        .unwrap_or(false)
-        .into()
+    guard(|| S::defragment(&mut defrag, value)).unwrap_or(false).into()
 }
 
 unsafe extern "C" fn footprint<S: Stored>(
@@ -200,9 +188,7 @@ unsafe extern "C" fn effort<S: Stored>(
     value: *const c_void,
 ) -> usize {
     // SAFETY: the server lends the value. To the server, 0 would mean "always in the background".
-    guard(|| S::effort(unsafe { lent::<S>(value) }))
-        .unwrap_or(1)
-        .max(1)
+    guard(|| S::effort(unsafe { lent::<S>(value) })).unwrap_or(1).max(1)
 }
 
 unsafe extern "C" fn unlinked<S: Stored>(
@@ -212,11 +198,7 @@ unsafe extern "C" fn unlinked<S: Stored>(
     // SAFETY: the server lends the context, its name and the value.
     guard(|| unsafe {
         let db = api!(RedisModule_GetDbIdFromOptCtx(ctx)) as usize;
-        S::unlinked(
-            db,
-            &*api!(RedisModule_GetKeyNameFromOptCtx(ctx)).cast(),
-            lent::<S>(value),
-        );
+        S::unlinked(db, &*api!(RedisModule_GetKeyNameFromOptCtx(ctx)).cast(), lent::<S>(value));
     });
 }
 

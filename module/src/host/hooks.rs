@@ -92,13 +92,7 @@ pub fn subscribe_to_server_events<L: Listener>() {
 fn subscribe(id: u64, callback: raw::RedisModuleEventCallback) {
     let event = raw::RedisModuleEvent { id, dataver: 1 };
     // SAFETY: the server keeps only the module and the callback.
-    unsafe {
-        api!(RedisModule_SubscribeToServerEvent(
-            detached().raw(),
-            event,
-            callback
-        ))
-    };
+    unsafe { api!(RedisModule_SubscribeToServerEvent(detached().raw(), event, callback)) };
 }
 
 unsafe extern "C" fn on_notification<L: Listener>(
@@ -151,10 +145,7 @@ unsafe extern "C" fn on_server_event<L: Listener>(
         (REDISMODULE_EVENT_FLUSHDB, REDISMODULE_SUBEVENT_FLUSHDB_END) => {
             // SAFETY: this event's data is a `FlushInfo`.
             ServerEvent::Flushed(
-                unsafe { *data.cast::<RedisModuleFlushInfo>() }
-                    .dbnum
-                    .try_into()
-                    .ok(),
+                unsafe { *data.cast::<RedisModuleFlushInfo>() }.dbnum.try_into().ok(),
             )
         }
         (REDISMODULE_EVENT_SWAPDB, _) => {
@@ -237,12 +228,7 @@ impl Filter {
         let filter = self.0.replace(null_mut());
         if !filter.is_null() {
             // SAFETY: it is registered, and is forgotten here.
-            unsafe {
-                api!(RedisModule_UnregisterCommandFilter(
-                    detached().raw(),
-                    filter
-                ))
-            };
+            unsafe { api!(RedisModule_UnregisterCommandFilter(detached().raw(), filter)) };
         }
     }
 }
@@ -253,22 +239,14 @@ impl FilteredCommand {
     /// Whether the argument at `index` is the keyword `word`. The command's name is at 0.
     pub fn has(&self, index: c_int, word: &str) -> bool {
         // SAFETY: the argument is null past the end, and otherwise live for this call.
-        unsafe {
-            api!(RedisModule_CommandFilterArgGet(self.0, index))
-                .cast::<Str>()
-                .as_ref()
-        }
-        .is_some_and(|arg| arg.is(word))
+        unsafe { api!(RedisModule_CommandFilterArgGet(self.0, index)).cast::<Str>().as_ref() }
+            .is_some_and(|arg| arg.is(word))
     }
 
     pub fn rename(&self, name: &str) {
         // SAFETY: the server takes the string.
         unsafe {
-            api!(RedisModule_CommandFilterArgReplace(
-                self.0,
-                0,
-                OwnedStr::new(name).into_raw()
-            ))
+            api!(RedisModule_CommandFilterArgReplace(self.0, 0, OwnedStr::new(name).into_raw()))
         };
     }
 }

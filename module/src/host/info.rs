@@ -30,12 +30,6 @@ impl Section {
     pub fn add(&self, name: &CStr, value: impl ToString) {
         let value = OwnedStr::new(value.to_string());
         // SAFETY: the server copies both strings.
-        unsafe {
-            api!(RedisModule_InfoAddFieldString(
-                self.0,
-                name.as_ptr(),
-                value.raw()
-            ))
-        };
+        unsafe { api!(RedisModule_InfoAddFieldString(self.0, name.as_ptr(), value.raw())) };
     }
 }

@@ -12,21 +12,12 @@ use redis_module::raw;
 use super::allocator::MAX_ALIGN;
 use super::{OwnedStr, Str};
 
-pub struct Io<'a>(
-    pub(super) *mut raw::RedisModuleIO,
-    pub(super) PhantomData<&'a ()>,
-);
+pub struct Io<'a>(pub(super) *mut raw::RedisModuleIO, pub(super) PhantomData<&'a ()>);
 
 impl Io<'_> {
     pub fn save(&self, bytes: &[u8]) {
         // SAFETY: the stream is live, and the server copies the bytes.
-        unsafe {
-            api!(RedisModule_SaveStringBuffer(
-                self.0,
-                bytes.as_ptr().cast(),
-                bytes.len()
-            ))
-        }
+        unsafe { api!(RedisModule_SaveStringBuffer(self.0, bytes.as_ptr().cast(), bytes.len())) }
     }
 
     pub fn load(&self) -> Result<OwnedStr, Damaged> {
@@ -72,11 +63,7 @@ impl Digest {
         // SAFETY: the digest is live, and only reads the bytes.
         unsafe {
             for part in parts {
-                api!(RedisModule_DigestAddStringBuffer(
-                    self.0,
-                    part.as_ptr().cast(),
-                    part.len()
-                ));
+                api!(RedisModule_DigestAddStringBuffer(self.0, part.as_ptr().cast(), part.len()));
             }
             api!(RedisModule_DigestEndSequence(self.0));
         }

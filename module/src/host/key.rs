@@ -78,11 +78,8 @@ impl Ctx {
     pub fn open<'a>(&'a self, name: &'a Str, access: Access) -> OpenKey<'a> {
         // SAFETY: both pointers outlive the handle.
         let key = unsafe { api!(RedisModule_OpenKey(self.raw(), name.raw(), access.mode())) };
-        let mut key = OpenKey {
-            key: NonNull::new(key.cast()),
-            held: Held::NOTHING,
-            ctx: PhantomData,
-        };
+        let mut key =
+            OpenKey { key: NonNull::new(key.cast()), held: Held::NOTHING, ctx: PhantomData };
         key.held = Key::held(&key);
         key
     }
@@ -113,17 +110,13 @@ impl OpenKey<'_> {
     #[inline]
     pub fn value<T>(&self, datatype: &DataType<T>) -> Option<&T> {
         // SAFETY: as in `Key::value`. Whatever changes the key's value also updates `held`.
-        self.held
-            .of(datatype)
-            .map(|value| unsafe { value.as_ref() })
+        self.held.of(datatype).map(|value| unsafe { value.as_ref() })
     }
 
     #[inline]
     pub fn value_mut<T>(&mut self, datatype: &DataType<T>) -> Option<&mut T> {
         // SAFETY: as above, and the handle is borrowed exclusively.
-        self.held
-            .of(datatype)
-            .map(|mut value| unsafe { value.as_mut() })
+        self.held.of(datatype).map(|mut value| unsafe { value.as_mut() })
     }
 
     /// The value, after replacing anything else in the key with an empty one.
@@ -132,13 +125,8 @@ impl OpenKey<'_> {
         if self.value(datatype).is_none() {
             let value = Box::into_raw(Box::<T>::default()).cast();
             // SAFETY: the server takes the box, and gives it back to the type's `free`.
-            let status = unsafe {
-                api!(RedisModule_ModuleTypeSetValue(
-                    self.raw(),
-                    datatype.raw(),
-                    value
-                ))
-            };
+            let status =
+                unsafe { api!(RedisModule_ModuleTypeSetValue(self.raw(), datatype.raw(), value)) };
             assert!(status == OK, "the key is open for writing");
             self.held = Held(datatype.raw(), value);
         }
@@ -179,18 +167,15 @@ impl Key {
 
     /// For functions that need a handle, which callers have shown to exist.
     pub(super) fn raw(&self) -> *mut raw::RedisModuleKey {
-        self.handle()
-            .expect("the key exists or is open for writing")
+        self.handle().expect("the key exists or is open for writing")
     }
 
     #[inline]
     fn raw_type(&self) -> isize {
         // SAFETY: the handle is live.
         self.handle()
-            .map_or(
-                raw::REDISMODULE_KEYTYPE_EMPTY,
-                |key| unsafe { api!(RedisModule_KeyType(key)) } as isize,
-            )
+            .map_or(raw::REDISMODULE_KEYTYPE_EMPTY, |key| unsafe { api!(RedisModule_KeyType(key)) }
+                as isize)
     }
 
     #[inline]
@@ -225,19 +210,15 @@ impl Key {
     /// Bytes of a string, or elements of a native collection.
     pub fn len(&self) -> usize {
         // SAFETY: the handle is live.
-        self.handle()
-            .map_or(0, |key| unsafe { api!(RedisModule_ValueLength(key)) })
+        self.handle().map_or(0, |key| unsafe { api!(RedisModule_ValueLength(key)) })
     }
 
     /// The key's TTL. The server keeps the key throughout that millisecond.
     #[inline]
     pub fn deadline(&self) -> UnixMillis {
         // SAFETY: the handle is live, and has a value.
-        let ms = self
-            .exists()
-            .then(|| unsafe { api!(RedisModule_GetAbsExpire(self.raw())) });
-        ms.and_then(|ms| u64::try_from(ms).ok())
-            .map_or(UnixMillis::NEVER, UnixMillis)
+        let ms = self.exists().then(|| unsafe { api!(RedisModule_GetAbsExpire(self.raw())) });
+        ms.and_then(|ms| u64::try_from(ms).ok()).map_or(UnixMillis::NEVER, UnixMillis)
     }
 
     pub fn set_deadline(&mut self, deadline: UnixMillis) {
@@ -264,17 +245,13 @@ impl Key {
     #[inline]
     pub fn value<T>(&self, datatype: &DataType<T>) -> Option<&T> {
         // SAFETY: a value of this type is a `Box<T>`, which lives until the key is changed.
-        self.held()
-            .of(datatype)
-            .map(|value| unsafe { value.as_ref() })
+        self.held().of(datatype).map(|value| unsafe { value.as_ref() })
     }
 
     /// Works on a handle for reading too: the server does not look inside a module's values.
     #[inline]
     pub fn value_mut<T>(&mut self, datatype: &DataType<T>) -> Option<&mut T> {
         // SAFETY: as above, and the handle is borrowed exclusively.
-        self.held()
-            .of(datatype)
-            .map(|mut value| unsafe { value.as_mut() })
+        self.held().of(datatype).map(|mut value| unsafe { value.as_mut() })
     }
 }

@@ -116,13 +116,7 @@ fn log(level: &CStr, message: &str) {
     let (len, text) = (line.len() as c_int, line.as_ptr());
     // SAFETY: the format takes exactly a length and that many bytes. Any thread may log.
     unsafe {
-        api!(RedisModule_Log(
-            std::ptr::null_mut(),
-            level.as_ptr(),
-            c"%.*s".as_ptr(),
-            len,
-            text
-        ))
+        api!(RedisModule_Log(std::ptr::null_mut(), level.as_ptr(), c"%.*s".as_ptr(), len, text))
     }
 }
 
@@ -143,14 +137,12 @@ extern "C" fn RedisModule_OnLoad(ctx: &Ctx, _argv: *const &Str, argc: c_int) -> 
     }
     panic::set_hook(Box::new(|panic| {
         PANICS.fetch_add(1, Relaxed);
-        warn(&format!(
-            "A bug in Ebbtide was contained; please report it: {panic}"
-        ));
+        warn(&format!("A bug in Ebbtide was contained; please report it: {panic}"));
     }));
     let loaded = guard(|| {
         if argc > 0 {
             return Err(
-                "it takes no arguments; its settings are configs, such as ebb.events".into(),
+                "it takes no arguments; its settings are configs, such as ebb.events".into()
             );
         }
         server::attach(ctx)?;
@@ -168,9 +160,5 @@ extern "C" fn RedisModule_OnLoad(ctx: &Ctx, _argv: *const &Str, argc: c_int) -> 
 
 /// Turns the status of a call made while loading into an error that names what was refused.
 fn check(status: c_int, what: impl std::fmt::Display) -> Result<(), String> {
-    if status == OK {
-        Ok(())
-    } else {
-        Err(format!("the server refused {what}"))
-    }
+    if status == OK { Ok(()) } else { Err(format!("the server refused {what}")) }
 }

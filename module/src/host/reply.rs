@@ -24,12 +24,7 @@ impl Ctx {
 
     #[inline]
     pub fn reply_bytes(&self, bytes: &[u8]) {
-        reply!(
-            self,
-            RedisModule_ReplyWithStringBuffer,
-            bytes.as_ptr().cast(),
-            bytes.len()
-        );
+        reply!(self, RedisModule_ReplyWithStringBuffer, bytes.as_ptr().cast(), bytes.len());
     }
 
     #[inline]

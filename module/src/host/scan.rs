@@ -25,12 +25,7 @@ impl Cursor {
     pub fn step(&mut self, ctx: &Ctx, mut visit: Visitor<'_>) -> bool {
         // SAFETY: the callback gets `visit` back, during this call only.
         unsafe {
-            api!(RedisModule_Scan(
-                ctx.raw(),
-                self.0,
-                Some(on_key),
-                (&raw mut visit).cast()
-            )) != 0
+            api!(RedisModule_Scan(ctx.raw(), self.0, Some(on_key), (&raw mut visit).cast())) != 0
         }
     }
 }
@@ -49,12 +44,7 @@ unsafe extern "C" fn on_key(
     visit: *mut c_void,
 ) {
     // SAFETY: `visit` is the visitor passed above, and the server lends the others for this call.
-    let (visit, name, key) = unsafe {
-        (
-            &mut *visit.cast::<Visitor<'_>>(),
-            &*name.cast(),
-            key.cast::<Key>().as_mut(),
-        )
-    };
+    let (visit, name, key) =
+        unsafe { (&mut *visit.cast::<Visitor<'_>>(), &*name.cast(), key.cast::<Key>().as_mut()) };
     guard(|| visit(name, key.expect("every supported server lends the handle")));
 }

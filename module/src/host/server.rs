@@ -35,10 +35,8 @@ pub(super) fn attach(ctx: &Ctx) -> Result<(), String> {
     // SAFETY: `GetApi` writes one function pointer, of the type that Valkey declares. A detached
     // context lives until it is freed, which this one never is.
     unsafe {
-        if api!(RedisModule_GetApi(
-            c"ValkeyModule_OpenKey".as_ptr(),
-            (&raw mut open_key).cast()
-        )) == OK
+        if api!(RedisModule_GetApi(c"ValkeyModule_OpenKey".as_ptr(), (&raw mut open_key).cast()))
+            == OK
         {
             VALKEY_VERSION.set(Some(api!(RedisModule_GetServerVersion()) as u32));
             options |= VALKEY_HANDLES_MIGRATION | VALKEY_SKIPS_VALIDATION;
@@ -48,11 +46,8 @@ pub(super) fn attach(ctx: &Ctx) -> Result<(), String> {
             (&raw mut must_obey).cast()
         ));
         api!(RedisModule_SetModuleOptions(ctx.raw(), options as c_int));
-        DETACHED.set(
-            api!(RedisModule_GetDetachedThreadSafeContext(ctx.raw()))
-                .cast::<Ctx>()
-                .as_ref(),
-        );
+        DETACHED
+            .set(api!(RedisModule_GetDetachedThreadSafeContext(ctx.raw())).cast::<Ctx>().as_ref());
         OPEN_MODES.set(open_modes.map_or(0, |all| all() as u32));
     }
     MUST_OBEY.set(must_obey);
@@ -109,13 +104,7 @@ pub fn can_access_slot(slot: impl FnOnce() -> u16) -> Option<bool> {
 
 pub fn cluster_node_id() -> Option<&'static [u8]> {
     // SAFETY: the id is null, or 40 bytes that live as long as the server.
-    unsafe {
-        Some(
-            api!(RedisModule_GetMyClusterID())
-                .cast::<[u8; 40]>()
-                .as_ref()?,
-        )
-    }
+    unsafe { Some(api!(RedisModule_GetMyClusterID()).cast::<[u8; 40]>().as_ref()?) }
 }
 
 /// The instant of the current command, script, transaction or timer slice.
@@ -134,9 +123,7 @@ pub fn now_us() -> u64 {
 }
 
 pub fn wall_clock_us() -> u64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |elapsed| elapsed.as_micros() as u64)
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as u64)
 }
 
 /// Redis 7.0 lends modules no frozen clock, so the first reading in a script or transaction is

@@ -12,10 +12,7 @@ impl Key {
     #[inline]
     pub fn stream_add(&mut self, fields: &[&Str]) -> Option<OwnedStr> {
         let mut id = raw::RedisModuleStreamID { ms: 0, seq: 0 };
-        let (flags, pairs) = (
-            raw::REDISMODULE_STREAM_ADD_AUTOID as c_int,
-            fields.len() as i64 / 2,
-        );
+        let (flags, pairs) = (raw::REDISMODULE_STREAM_ADD_AUTOID as c_int, fields.len() as i64 / 2);
         // SAFETY: the server reads that many pairs of live strings, and writes the id.
         let status = unsafe {
             api!(RedisModule_StreamAdd(
@@ -54,33 +51,18 @@ impl Key {
         // SAFETY: the handle is live, nothing changes the stream until the iterator is stopped, and
         // each string that it yields is a new one.
         unsafe {
-            if api!(RedisModule_StreamIteratorStart(
-                key,
-                0,
-                null_mut(),
-                null_mut()
-            )) != OK
-            {
+            if api!(RedisModule_StreamIteratorStart(key, 0, null_mut(), null_mut())) != OK {
                 return entries;
             }
             while entries.last().is_none_or(|last| more(last))
-                && api!(RedisModule_StreamIteratorNextID(
-                    key,
-                    null_mut(),
-                    null_mut()
-                )) == OK
+                && api!(RedisModule_StreamIteratorNextID(key, null_mut(), null_mut())) == OK
             {
                 let (mut fields, mut name, mut value) = (Vec::new(), null_mut(), null_mut());
-                while api!(RedisModule_StreamIteratorNextField(
-                    key,
-                    &raw mut name,
-                    &raw mut value
-                )) == OK
+                while api!(RedisModule_StreamIteratorNextField(key, &raw mut name, &raw mut value))
+                    == OK
                 {
                     fields.extend(
-                        [name, value]
-                            .into_iter()
-                            .filter_map(|string| OwnedStr::adopt(string)),
+                        [name, value].into_iter().filter_map(|string| OwnedStr::adopt(string)),
                     );
                 }
                 entries.push(fields);

@@ -126,11 +126,7 @@ pub struct Word {
 
 impl Word {
     pub const fn new(text: &'static str) -> Self {
-        Self {
-            text,
-            string: Global(RefCell::new(None)),
-            uses: Global(Cell::new(0)),
-        }
+        Self { text, string: Global(RefCell::new(None)), uses: Global(Cell::new(0)) }
     }
 
     pub fn text(&self) -> &'static str {
@@ -146,8 +142,6 @@ impl Word {
         if self.uses.get() == 0 {
             *string = None;
         }
-        string
-            .get_or_insert_with(|| OwnedStr::new(self.text))
-            .clone()
+        string.get_or_insert_with(|| OwnedStr::new(self.text)).clone()
     }
 }

@@ -32,23 +32,15 @@ pub struct Fetched<'a> {
 }
 
 impl Fetched<'_> {
-    pub const BUSY: Fetched<'static> = Fetched {
-        freshness: Freshness::Busy,
-        value: None,
-        token: None,
-    };
+    pub const BUSY: Fetched<'static> =
+        Fetched { freshness: Freshness::Busy, value: None, token: None };
 
     #[inline]
     pub fn reply(self, ctx: &Ctx) {
         ctx.reply_array(3);
         ctx.reply_bytes(<&str>::from(self.freshness).as_bytes());
         ctx.reply_optional(self.value);
-        ctx.reply_optional(
-            self.token
-                .map(|token| token.to_string())
-                .as_deref()
-                .map(str::as_bytes),
-        );
+        ctx.reply_optional(self.token.map(|token| token.to_string()).as_deref().map(str::as_bytes));
     }
 }
 
@@ -67,12 +59,7 @@ impl<'a> Cached<'a> {
         if let Some(entry) = key.value_mut(&CACHE) {
             entry.follow_key(key_deadline);
         }
-        let mut cached = Self {
-            ctx,
-            name,
-            key,
-            now: server::now(),
-        };
+        let mut cached = Self { ctx, name, key, now: server::now() };
         if cached.expire_due_value() {
             cached.commit(None);
             ctx.notify(Class::EXPIRED, c"expired", name);
@@ -109,11 +96,7 @@ impl<'a> Cached<'a> {
         if token.is_some() {
             self.store(None);
         }
-        Ok(Fetched {
-            freshness,
-            value: self.entry().and_then(CacheEntry::value),
-            token,
-        })
+        Ok(Fetched { freshness, value: self.entry().and_then(CacheEntry::value), token })
     }
 
     /// The first read after a fill is what earns an entry its `refresh` event.
@@ -148,9 +131,8 @@ impl<'a> Cached<'a> {
         let expired = self.expire_due_value();
         self.commit(value.filter(|_| !expired));
         self.key.close();
-        for (class, notice) in notices
-            .iter()
-            .chain(expired.then_some(&(Class::EXPIRED, c"expired")))
+        for (class, notice) in
+            notices.iter().chain(expired.then_some(&(Class::EXPIRED, c"expired")))
         {
             self.ctx.notify(*class, notice, self.name);
         }
@@ -165,10 +147,7 @@ impl<'a> Cached<'a> {
     /// By itself this is for a change to the lease alone, which outdates nobody's copy of the value.
     pub fn store(&mut self, value: Option<&Str>) {
         let needed = |entry: &CacheEntry| {
-            Some((
-                entry.key_deadline().filter(|at| !at.is_due(self.now))?,
-                entry.save_terms(),
-            ))
+            Some((entry.key_deadline().filter(|at| !at.is_due(self.now))?, entry.save_terms()))
         };
         let Some((deadline, terms)) = self.entry().and_then(needed) else {
             self.key.unlink();
@@ -186,9 +165,8 @@ impl<'a> Cached<'a> {
 
     fn expire_due_value(&mut self) -> bool {
         let now = self.now;
-        let Some((end, value)) = self
-            .entry_mut()
-            .and_then(|entry| entry.end().zip(entry.take_due_value(now)))
+        let Some((end, value)) =
+            self.entry_mut().and_then(|entry| entry.end().zip(entry.take_due_value(now)))
         else {
             return false;
         };
@@ -204,9 +182,6 @@ impl<'a> Cached<'a> {
 
     fn subject(&self) -> Option<Subject<'a>> {
         let key = self.name.bytes();
-        settings::is_recorded(key).then(|| Subject {
-            db: self.ctx.db(),
-            key,
-        })
+        settings::is_recorded(key).then(|| Subject { db: self.ctx.db(), key })
     }
 }

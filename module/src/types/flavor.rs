@@ -94,8 +94,7 @@ pub static ALL: [&Flavor; 3] = [&HASH, &SET, &ZSET];
 
 impl Flavor {
     pub fn of(key: &Key) -> Option<&'static Self> {
-        ALL.into_iter()
-            .find(|flavor| key.value(&flavor.datatype).is_some())
+        ALL.into_iter().find(|flavor| key.value(&flavor.datatype).is_some())
     }
 
     /// Arguments for each member, in a command that adds some.
@@ -130,9 +129,6 @@ mod tests {
     #[test]
     fn scores_are_short_and_exact() {
         let scores = [15.0, -0.1, 1e300, 1.5e-9, f64::NEG_INFINITY];
-        assert_eq!(
-            scores.map(score_text),
-            ["15", "-0.1", "1e+300", "1.5e-9", "-inf"]
-        );
+        assert_eq!(scores.map(score_text), ["15", "-0.1", "1e+300", "1.5e-9", "-inf"]);
     }
 }

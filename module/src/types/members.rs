@@ -42,13 +42,7 @@ pub struct Members<'a> {
 impl<'a> Members<'a> {
     #[inline]
     pub fn read(ctx: &'a Ctx, flavor: &'static Flavor, name: &'a Str) -> Outcome<Self> {
-        Self::open(
-            ctx,
-            flavor,
-            name,
-            ctx.open(name, Access::Read),
-            Access::Read,
-        )
+        Self::open(ctx, flavor, name, ctx.open(name, Access::Read), Access::Read)
     }
 
     #[inline]
@@ -85,26 +79,14 @@ impl<'a> Members<'a> {
             None => (UnixMillis::NEVER, 0),
         };
         let (clock, authority) = (server::now(), OnceCell::new());
-        Ok(Self {
-            ctx,
-            name,
-            flavor,
-            clock,
-            key,
-            access,
-            authority,
-            known_earliest,
-            known_len,
-        })
+        Ok(Self { ctx, name, flavor, clock, key, access, authority, known_earliest, known_len })
     }
 
     /// Empty if the key does not exist.
     #[inline]
     pub fn collection(&self) -> &Collection {
         static EMPTY: LazyLock<Collection> = LazyLock::new(Collection::default);
-        self.key
-            .value(&self.flavor.datatype)
-            .unwrap_or_else(|| &EMPTY)
+        self.key.value(&self.flavor.datatype).unwrap_or_else(|| &EMPTY)
     }
 
     /// Due members included.
@@ -143,9 +125,7 @@ impl<'a> Members<'a> {
         change: impl FnOnce(&mut Slot<'_>) -> R,
     ) -> Option<R> {
         let collection = self.key.value_mut(&self.flavor.datatype)?;
-        collection.edit(self.flavor.values, member, |slot| {
-            slot.deadline().map(|_| change(slot))
-        })
+        collection.edit(self.flavor.values, member, |slot| slot.deadline().map(|_| change(slot)))
     }
 
     /// Tells clients and the schedule of a change, and deletes the key if it emptied.
@@ -161,12 +141,7 @@ impl<'a> Members<'a> {
             self.reschedule();
         } else {
             if earliest < self.known_earliest {
-                expiry::hasten(
-                    self.ctx.db(),
-                    self.name.bytes(),
-                    self.flavor.key_type,
-                    earliest,
-                );
+                expiry::hasten(self.ctx.db(), self.name.bytes(), self.flavor.key_type, earliest);
             }
             if len >= Agenda::LARGE && self.known_len < Agenda::LARGE {
                 expiry::mark_large(self.ctx.db(), self.name.bytes());
@@ -186,9 +161,7 @@ impl<'a> Members<'a> {
     #[inline]
     pub fn reap_named<'n>(&mut self, names: impl IntoIterator<Item = &'n [u8]>) {
         if self.may_reap() {
-            self.reap(Timing::Lapsed, |collection, harvest| {
-                harvest.take_named(collection, names)
-            });
+            self.reap(Timing::Lapsed, |collection, harvest| harvest.take_named(collection, names));
         }
     }
 
@@ -242,10 +215,7 @@ impl<'a> Members<'a> {
         let recorded = self.authority().is_primary() && settings::is_recorded(key);
         let mut harvest = Harvest {
             flavor: self.flavor,
-            subject: recorded.then(|| Subject {
-                db: self.ctx.db(),
-                key,
-            }),
+            subject: recorded.then(|| Subject { db: self.ctx.db(), key }),
             now: self.clock,
             timing,
             names: NameList::default(),

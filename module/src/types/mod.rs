@@ -44,9 +44,7 @@ impl<'a> Value<'a> {
         }
         let members = Flavor::of(key)
             .and_then(|flavor| Some(Self::Members(flavor, key.value(&flavor.datatype)?)));
-        members
-            .or(key.value(&CACHE).map(Self::Cache))
-            .expect("it is one of the two")
+        members.or(key.value(&CACHE).map(Self::Cache)).expect("it is one of the two")
     }
 
     pub fn key_type(&self) -> KeyType {

@@ -51,39 +51,23 @@ impl<const INDEX: usize> Stored for Flavored<INDEX> {
 
     fn rewrite(io: &Io<'_>, key: &Str, collection: &Collection) {
         let mut run: Vec<Entry<'_>> = Vec::new();
-        collection
-            .members()
-            .for_each_live(UnixMillis::DAWN, |entry| {
-                if run.len() == MEMBERS_PER_COMMAND
-                    || run
-                        .first()
-                        .is_some_and(|first| first.deadline != entry.deadline)
-                {
-                    emit_add(io, ALL[INDEX], key, &run);
-                    run.clear();
-                }
-                run.push(entry);
-            });
+        collection.members().for_each_live(UnixMillis::DAWN, |entry| {
+            if run.len() == MEMBERS_PER_COMMAND
+                || run.first().is_some_and(|first| first.deadline != entry.deadline)
+            {
+                emit_add(io, ALL[INDEX], key, &run);
+                run.clear();
+            }
+            run.push(entry);
+        });
         emit_add(io, ALL[INDEX], key, &run);
     }
 
     fn digest(digest: &mut Digest, collection: &Collection) {
-        collection.members().for_each_live(
-            UnixMillis::DAWN,
-            |Entry {
-                 name,
-                 value,
-                 deadline,
-             }| {
-                // The length keeps a name from running into its value.
-                digest.add_item(&[
-                    &name.len().to_le_bytes(),
-                    name,
-                    value,
-                    &deadline.0.to_le_bytes(),
-                ]);
-            },
-        );
+        collection.members().for_each_live(UnixMillis::DAWN, |Entry { name, value, deadline }| {
+            // The length keeps a name from running into its value.
+            digest.add_item(&[&name.len().to_le_bytes(), name, value, &deadline.0.to_le_bytes()]);
+        });
     }
 
     fn copy(collection: &Collection) -> Collection {
@@ -130,11 +114,7 @@ fn emit_add(io: &Io<'_>, flavor: &Flavor, key: &Str, run: &[Entry<'_>]) {
     for entry in run {
         let name = Some(OwnedStr::new(entry.name));
         let value = flavor.show(entry.value, |value| value.map(OwnedStr::new));
-        let pair = if flavor.values == Values::Scores {
-            [value, name]
-        } else {
-            [name, value]
-        };
+        let pair = if flavor.values == Values::Scores { [value, name] } else { [name, value] };
         args.extend(pair.into_iter().flatten());
     }
     io.emit(flavor.add_command, &args);
@@ -160,12 +140,7 @@ impl Stored for Cache {
 
     /// With no TTL, since the server adds the key's own.
     fn rewrite(io: &Io<'_>, key: &Str, entry: &CacheEntry) {
-        let args = [
-            key.bytes(),
-            b"0",
-            &entry.save_terms(),
-            entry.value().unwrap_or_default(),
-        ];
+        let args = [key.bytes(), b"0", &entry.save_terms(), entry.value().unwrap_or_default()];
         io.emit(c"EBB.APPLY", &args.map(OwnedStr::new));
     }
 

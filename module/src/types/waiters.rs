@@ -45,19 +45,12 @@ struct Room {
     places: BTreeMap<BlockedId, Place>,
 }
 
-static ROOM: Shared<Room> = Global::new(Room {
-    queues: BTreeMap::new(),
-    looks: BTreeSet::new(),
-    places: BTreeMap::new(),
-});
+static ROOM: Shared<Room> =
+    Global::new(Room { queues: BTreeMap::new(), looks: BTreeSet::new(), places: BTreeMap::new() });
 
 impl Room {
     fn look_by(&mut self, place: &Place, at: UnixMillis) {
-        if let Some(queue) = self
-            .queues
-            .get_mut(place)
-            .filter(|queue| at < queue.look_at)
-        {
+        if let Some(queue) = self.queues.get_mut(place).filter(|queue| at < queue.look_at) {
             self.looks.remove(&(queue.look_at, place.clone()));
             self.looks.insert((at, place.clone()));
             queue.look_at = at;
@@ -66,15 +59,8 @@ impl Room {
     }
 
     fn queue(&mut self, place: &Place) -> &mut VecDeque<Waiter> {
-        let empty = || Queue {
-            waiters: VecDeque::new(),
-            look_at: UnixMillis::NEVER,
-        };
-        &mut self
-            .queues
-            .entry(place.clone())
-            .or_insert_with(empty)
-            .waiters
+        let empty = || Queue { waiters: VecDeque::new(), look_at: UnixMillis::NEVER };
+        &mut self.queues.entry(place.clone()).or_insert_with(empty).waiters
     }
 
     fn take_queue(&mut self, place: &Place) -> VecDeque<Waiter> {
@@ -111,11 +97,7 @@ impl Waiting for Room {
 
 /// Blocks the client of `ctx`. `free_at` is when the present lease runs out.
 pub fn wait(ctx: &Ctx, name: &Str, lease_ms: u64, gives_up_at: UnixMillis, free_at: UnixMillis) {
-    let waiter = Waiter {
-        client: Blocked::new::<Room>(ctx),
-        lease_ms,
-        gives_up_at,
-    };
+    let waiter = Waiter { client: Blocked::new::<Room>(ctx), lease_ms, gives_up_at };
     let (mut room, place) = (ROOM.borrow_mut(), (ctx.db(), name.bytes().into()));
     room.places.insert(waiter.client.id(), Place::clone(&place));
     room.queue(&place).push_back(waiter);
@@ -127,17 +109,13 @@ pub fn count() -> usize {
 }
 
 pub fn next_look() -> UnixMillis {
-    ROOM.borrow()
-        .looks
-        .first()
-        .map_or(UnixMillis::NEVER, |(at, _)| *at)
+    ROOM.borrow().looks.first().map_or(UnixMillis::NEVER, |(at, _)| *at)
 }
 
 /// For a change that the module only hears of.
 pub fn look_soon(db: usize, name: &[u8]) {
     if count() > 0 {
-        ROOM.borrow_mut()
-            .look_by(&(db, name.into()), UnixMillis::DAWN);
+        ROOM.borrow_mut().look_by(&(db, name.into()), UnixMillis::DAWN);
     }
 }
 
@@ -150,12 +128,7 @@ pub fn look_soon_everywhere() {
 
 /// The timer's look at the first queue whose time has come. False if there is none.
 pub fn serve_next(ctx: &Ctx) -> bool {
-    let due = ROOM
-        .borrow()
-        .looks
-        .first()
-        .filter(|(at, _)| at.is_due(server::now()))
-        .cloned();
+    let due = ROOM.borrow().looks.first().filter(|(at, _)| at.is_due(server::now())).cloned();
     let Some((_, (db, name))) = due else {
         return false;
     };
@@ -189,12 +162,7 @@ pub fn serve(ctx: &Ctx, name: &Str) {
             waiter.wake(|ctx| Fetched::BUSY.reply(ctx));
         }
     }
-    if let Some(look_at) = patient
-        .iter()
-        .map(|waiter| waiter.gives_up_at)
-        .min()
-        .min(free_at)
-    {
+    if let Some(look_at) = patient.iter().map(|waiter| waiter.gives_up_at).min().min(free_at) {
         let mut room = ROOM.borrow_mut();
         *room.queue(&place) = patient;
         room.look_by(&place, look_at);
@@ -207,11 +175,7 @@ fn fetch_in_turn(ctx: &Ctx, name: &Str, waiters: &mut VecDeque<Waiter>) -> Optio
     while let Some(waiter) = waiters.pop_front() {
         let mut free_at = None;
         let answer = Cached::open(ctx, name).and_then(|mut cached| {
-            let Fetched {
-                freshness,
-                value,
-                token,
-            } = cached.fetch(waiter.lease_ms)?;
+            let Fetched { freshness, value, token } = cached.fetch(waiter.lease_ms)?;
             let value = value.map(|value| shared.get_or_insert_with(|| value.into()).clone());
             free_at = cached.entry().map(CacheEntry::free_at);
             Ok((freshness, value, token))
@@ -221,12 +185,9 @@ fn fetch_in_turn(ctx: &Ctx, name: &Str, waiters: &mut VecDeque<Waiter>) -> Optio
             return free_at;
         }
         waiter.wake(move |ctx| match &answer {
-            Ok((freshness, value, token)) => Fetched {
-                freshness: *freshness,
-                value: value.as_deref(),
-                token: *token,
+            Ok((freshness, value, token)) => {
+                Fetched { freshness: *freshness, value: value.as_deref(), token: *token }.reply(ctx)
             }
-            .reply(ctx),
             Err(Refusal(message)) => ctx.reply_error(message),
         });
     }

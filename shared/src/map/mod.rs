@@ -109,14 +109,7 @@ impl Slot<'_> {
         self.remove();
         self.index = Some(self.shard.len());
         let name = self.name;
-        self.shard.push(
-            self.tag,
-            Entry {
-                name,
-                value,
-                deadline,
-            },
-        );
+        self.shard.push(self.tag, Entry { name, value, deadline });
     }
 
     /// Does nothing if there is no entry.
@@ -167,12 +160,7 @@ impl DeadlineMap {
         self.0.edit(hash, 0, |shard| {
             let tag = tag(hash);
             let index = shard.find(name, tag).map(|(index, _)| index);
-            change(&mut Slot {
-                shard,
-                index,
-                name,
-                tag,
-            })
+            change(&mut Slot { shard, index, name, tag })
         })
     }
 

@@ -26,15 +26,10 @@ impl DeadlineMap {
         if live < self.len() / 4 {
             // Most draws would hit a due entry.
             let live = self.all_live(now);
-            return (0..count)
-                .map(|_| live[rng.random_range(0..live.len())])
-                .collect();
+            return (0..count).map(|_| live[rng.random_range(0..live.len())]).collect();
         }
         let draws = std::iter::from_fn(|| self.any(rng));
-        draws
-            .filter(|e| !e.deadline.is_due(now))
-            .take(count)
-            .collect()
+        draws.filter(|e| !e.deadline.is_due(now)).take(count).collect()
     }
 
     /// `count` different live entries, or all if there are no more.
@@ -50,13 +45,8 @@ impl DeadlineMap {
             let mut live = self.all_live(now);
             return live.partial_shuffle(rng, count).0.to_vec();
         }
-        let draws = index::sample(rng, self.len(), draws)
-            .into_iter()
-            .map(|at| self.0.nth(at));
-        draws
-            .filter(|e| !e.deadline.is_due(now))
-            .take(count)
-            .collect()
+        let draws = index::sample(rng, self.len(), draws).into_iter().map(|at| self.0.nth(at));
+        draws.filter(|e| !e.deadline.is_due(now)).take(count).collect()
     }
 
     fn all_live(&self, now: UnixMillis) -> Vec<Entry<'_>> {

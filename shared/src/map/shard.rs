@@ -58,12 +58,7 @@ pub(super) struct Extent {
 }
 
 impl Extent {
-    pub(super) const NONE: Self = Self {
-        entries: 0,
-        record_bytes: 0,
-        first: u64::MAX,
-        last: 0,
-    };
+    pub(super) const NONE: Self = Self { entries: 0, record_bytes: 0, first: u64::MAX, last: 0 };
 
     pub(super) fn add(&mut self, shard: &Shard, index: usize) {
         self.entries += 1;
@@ -145,10 +140,7 @@ impl Shard {
         let needed = entries * (3 + width) + record_bytes;
         let size = size_class(HEADER + needed);
         let spare_slots = (size - HEADER - needed) / needed.div_ceil(entries);
-        let mut shard = Self {
-            bytes: vec![0; size].into_boxed_slice(),
-            boxed: None,
-        };
+        let mut shard = Self { bytes: vec![0; size].into_boxed_slice(), boxed: None };
         shard.bytes[SLOTS_AT] = (entries + spare_slots).min(MAX_ENTRIES) as u8;
         shard.bytes[WIDTH_AT] = width as u8;
         shard.write(BASE_AT, ((base >> BASE_SHIFT) as u32).to_ne_bytes());
@@ -189,11 +181,7 @@ impl Shard {
             }
             (name_len, _) => self.bytes[span.start + 1..span.end].split_at(name_len.into()),
         };
-        Entry {
-            name,
-            value,
-            deadline: self.deadline_in(layout, index),
-        }
+        Entry { name, value, deadline: self.deadline_in(layout, index) }
     }
 
     #[inline]
@@ -325,10 +313,7 @@ impl Shard {
         let index = layout.len;
         self.bytes[LEN_AT] += 1;
         self.bytes[layout.tag(index)] = tag;
-        self.write(
-            layout.end(index),
-            ((used + record_len) as u16).to_ne_bytes(),
-        );
+        self.write(layout.end(index), ((used + record_len) as u16).to_ne_bytes());
         self.encode_deadline(layout, index, deadline);
         self.set_earliest(self.earliest().min(deadline));
         if let Some(boxed) = &mut self.boxed {
@@ -371,11 +356,7 @@ impl Shard {
         }
         self.bytes[LEN_AT] -= 1;
         let boxed = &mut self.boxed.as_mut()?.0;
-        Some(if swapped {
-            boxed.swap_remove(index)
-        } else {
-            boxed.remove(index)
-        })
+        Some(if swapped { boxed.swap_remove(index) } else { boxed.remove(index) })
     }
 
     fn shrink_if_sparse(&mut self) {

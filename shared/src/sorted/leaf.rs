@@ -54,25 +54,19 @@ impl Leaf {
         reserve(&mut self.names, item.name.len());
         self.scores.insert(index, item.score);
         self.ends.insert(index, start as u32);
-        self.ends[index..]
-            .iter_mut()
-            .for_each(|end| *end += item.name.len() as u32);
+        self.ends[index..].iter_mut().for_each(|end| *end += item.name.len() as u32);
         self.names.extend_from_slice(item.name);
-        self.names
-            .copy_within(start..old_len, start + item.name.len());
+        self.names.copy_within(start..old_len, start + item.name.len());
         self.names[start..start + item.name.len()].copy_from_slice(item.name);
     }
 
     pub(super) fn remove(&mut self, item: Scored<'_>) {
         let index = self.position(item);
         debug_assert_eq!(self.get(index), item);
-        self.names
-            .drain(self.start(index)..self.ends[index] as usize);
+        self.names.drain(self.start(index)..self.ends[index] as usize);
         self.scores.remove(index);
         self.ends.remove(index);
-        self.ends[index..]
-            .iter_mut()
-            .for_each(|end| *end -= item.name.len() as u32);
+        self.ends[index..].iter_mut().for_each(|end| *end -= item.name.len() as u32);
         trim(&mut self.scores);
         trim(&mut self.ends);
         trim(&mut self.names);
@@ -111,8 +105,6 @@ impl Leaf {
     }
 
     fn start(&self, index: usize) -> usize {
-        index
-            .checked_sub(1)
-            .map_or(0, |before| self.ends[before] as usize)
+        index.checked_sub(1).map_or(0, |before| self.ends[before] as usize)
     }
 }

@@ -23,10 +23,7 @@ pub struct Scored<'a> {
 
 impl<'a> From<Entry<'a>> for Scored<'a> {
     fn from(entry: Entry<'a>) -> Self {
-        Self {
-            score: decode_score(entry.value),
-            name: entry.name,
-        }
+        Self { score: decode_score(entry.value), name: entry.name }
     }
 }
 
@@ -80,11 +77,7 @@ enum Order<'a> {
     /// A small set has no tree: this is all of it that is live, in no order.
     Listed(Vec<Scored<'a>>),
     /// `due` is in order.
-    Indexed {
-        tree: &'a Tree,
-        stored: usize,
-        due: Vec<Scored<'a>>,
-    },
+    Indexed { tree: &'a Tree, stored: usize, due: Vec<Scored<'a>> },
 }
 
 impl<'a> Ranking<'a> {
@@ -99,11 +92,7 @@ impl<'a> Ranking<'a> {
             members.for_each_due(now, |entry| due.push(entry.into()));
             due.sort_unstable_by(compare);
         }
-        Self(Order::Indexed {
-            tree,
-            stored: members.len(),
-            due,
-        })
+        Self(Order::Indexed { tree, stored: members.len(), due })
     }
 
     pub fn len(&self) -> usize {
@@ -124,9 +113,7 @@ impl<'a> Ranking<'a> {
             Order::Indexed { tree, due, .. } => {
                 // A range of names over unequal scores has no true answer, but must not overflow.
                 let hidden = due.partition_point(|item| holds(*item));
-                tree.count_while(holds)
-                    .saturating_sub(hidden)
-                    .min(self.len())
+                tree.count_while(holds).saturating_sub(hidden).min(self.len())
             }
         }
     }

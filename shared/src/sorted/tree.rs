@@ -35,10 +35,7 @@ struct Bound(f64, Box<[u8]>);
 
 impl Bound {
     fn get(&self) -> Scored<'_> {
-        Scored {
-            score: self.0,
-            name: &self.1,
-        }
+        Scored { score: self.0, name: &self.1 }
     }
 }
 

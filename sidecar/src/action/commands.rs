@@ -30,10 +30,7 @@ struct Command {
 impl Commander {
     pub fn new(list: &Commands, redis: Deployment) -> Self {
         Self {
-            calls_scripts: list
-                .commands
-                .iter()
-                .any(|words| runs_script(words[0].prefix())),
+            calls_scripts: list.commands.iter().any(|words| runs_script(words[0].prefix())),
             list: list.clone(),
             redis,
         }
@@ -51,20 +48,13 @@ impl Commander {
             .into_iter()
             .partition(|command| !self.calls_scripts && command.keys.iter().all(is_local));
 
-        if !self
-            .run_guarded(event, &atomic)
-            .await
-            .map_err(refused_if("REFUSED"))?
-        {
+        if !self.run_guarded(event, &atomic).await.map_err(refused_if("REFUSED"))? {
             return Ok(Success::Skipped);
         }
         for command in later {
             let key = command.keys.first().unwrap_or(&event.key);
             let command = Cmd::new().arg(&command.words).clone();
-            self.redis
-                .query::<()>(key, &command)
-                .await
-                .map_err(refused_if("ERR"))?;
+            self.redis.query::<()>(key, &command).await.map_err(refused_if("ERR"))?;
         }
         Ok(Success::Delivered)
     }
@@ -74,11 +64,7 @@ impl Commander {
             return Ok(Vec::new());
         }
         let mut ask = redis::cmd("COMMAND");
-        match self
-            .redis
-            .query(&event.key, ask.arg("GETKEYS").arg(words))
-            .await
-        {
+        match self.redis.query(&event.key, ask.arg("GETKEYS").arg(words)).await {
             // It has no keys, or it is invalid, which running it will say better.
             Err(error) if error.code() == Some("ERR") => Ok(Vec::new()),
             reply => reply,
@@ -100,9 +86,7 @@ impl Commander {
         keys.extend(commands.iter().flat_map(|c| &c.keys).map(Vec::as_slice));
         let words: Vec<_> = commands.iter().map(|c| (c.words.len(), &c.words)).collect();
         let member = event.member.as_deref().unwrap_or_default();
-        self.redis
-            .eval(&GUARDED, &keys, (check, member, words))
-            .await
+        self.redis.eval(&GUARDED, &keys, (check, member, words)).await
     }
 }
 
@@ -110,16 +94,10 @@ impl Commander {
 fn refused_if(code: &'static str) -> impl Fn(RedisError) -> Failure {
     move |error| {
         // A full server turns a new connection away with the same code.
-        let is_full = error
-            .detail()
-            .is_some_and(|d| d.starts_with("max number of clients"));
+        let is_full = error.detail().is_some_and(|d| d.starts_with("max number of clients"));
         let is_final = error.code() == Some(code) && !is_full;
         let failure = Failure::from(error);
-        let verdict = if is_final {
-            Verdict::Rejected
-        } else {
-            failure.verdict
-        };
+        let verdict = if is_final { Verdict::Rejected } else { failure.verdict };
         Failure { verdict, ..failure }
     }
 }

@@ -65,10 +65,7 @@ pub async fn run(program: &[Template], rule: &Rule, event: &Event) -> Outcome {
         }
     };
     let output = String::from_utf8_lossy(output.trim_ascii()).into_owned();
-    Err(Failure {
-        output: (!output.is_empty()).then_some(output),
-        ..failure
-    })
+    Err(Failure { output: (!output.is_empty()).then_some(output), ..failure })
 }
 
 async fn converse(child: &mut Child, input: &[u8], output: &mut Vec<u8>) -> io::Result<ExitStatus> {
@@ -85,9 +82,7 @@ async fn converse(child: &mut Child, input: &[u8], output: &mut Vec<u8>) -> io::
         never = pipes => never,
     };
     if !status.success() {
-        timeout(LAST_WORDS, keep_tail(&mut stderr, output))
-            .await
-            .ok();
+        timeout(LAST_WORDS, keep_tail(&mut stderr, output)).await.ok();
     }
     Ok(status)
 }

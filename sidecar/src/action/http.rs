@@ -73,27 +73,16 @@ impl Http {
             .pool_idle_timeout(Duration::from_secs(30))
             .pool_max_idle_per_host(limits.concurrency)
             .build(connector);
-        Ok(Self {
-            client,
-            endpoint: endpoint.clone(),
-            fixed_headers,
-            timeout: limits.timeout,
-        })
+        Ok(Self { client, endpoint: endpoint.clone(), fixed_headers, timeout: limits.timeout })
     }
 
     /// With the endpoint's URL and headers, and no body yet.
     pub fn request(&self, method: Method, scope: &Scope) -> Result<Request<Bytes>, Failure> {
         let rendered = self.endpoint.render(scope)?;
         let mut headers = HeaderMap::with_capacity(8 + rendered.headers.len());
-        headers.extend(
-            self.fixed_headers
-                .iter()
-                .map(|(n, v)| (n.clone(), v.clone())),
-        );
+        headers.extend(self.fixed_headers.iter().map(|(n, v)| (n.clone(), v.clone())));
         for (name, value) in rendered.headers {
-            let value = value
-                .try_into()
-                .map_err(|e| Failure::new(Verdict::Unusable, e))?;
+            let value = value.try_into().map_err(|e| Failure::new(Verdict::Unusable, e))?;
             headers.insert(name, value);
         }
         let mut request = Request::new(Bytes::new());
@@ -109,11 +98,7 @@ impl Http {
             .await
             .map_err(|_| Failure::timeout(timeout))?
             .map_err(|error| Failure::retry(format!("{:#}", anyhow::Error::new(error))))?;
-        Ok(Reply {
-            response,
-            deadline,
-            timeout,
-        })
+        Ok(Reply { response, deadline, timeout })
     }
 }
 
@@ -149,28 +134,16 @@ impl Reply {
             false => Verdict::Retry(retry_after(self.response.headers()).unwrap_or_default()),
         };
         self.discard().await;
-        let note = if status.is_redirection() {
-            " (redirects are not followed)"
-        } else {
-            ""
-        };
+        let note = if status.is_redirection() { " (redirects are not followed)" } else { "" };
         Failure::new(verdict, format!("HTTP {status}{note}"))
     }
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let until_date = || {
-        httpdate::parse_http_date(text)
-            .ok()?
-            .duration_since(SystemTime::now())
-            .ok()
-    };
-    let wait = text
-        .parse()
-        .ok()
-        .map(Duration::from_secs)
-        .or_else(until_date)?;
+    let until_date =
+        || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    let wait = text.parse().ok().map(Duration::from_secs).or_else(until_date)?;
     Some(wait.min(MAX_RETRY_AFTER))
 }
 

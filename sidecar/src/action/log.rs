@@ -34,10 +34,7 @@ impl Logger {
             Some(path) => append(&path, &lines).map_err(|e| format!("{}: {e}", path.display())),
             None => print(&lines).map_err(|error| format!("standard output: {error}")),
         });
-        written
-            .await
-            .map_err(Failure::retry)?
-            .map_err(Failure::retry)?;
+        written.await.map_err(Failure::retry)?.map_err(Failure::retry)?;
         Ok(Success::Delivered)
     }
 }
@@ -50,12 +47,7 @@ fn print(lines: &[u8]) -> io::Result<()> {
 
 /// Opens the file each time, so that rotating it needs no signal. It holds values, so it is private.
 fn append(path: &Path, lines: &[u8]) -> io::Result<()> {
-    let mut file = File::options()
-        .read(true)
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(path)?;
+    let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
     // A full disk or a crash may have cut the last line short. The next must not be glued to it.
     let mut last = [b'\n'];
     if let Some(end) = file.metadata()?.len().checked_sub(1) {

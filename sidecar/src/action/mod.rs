@@ -48,11 +48,7 @@ pub enum Verdict {
 
 impl Failure {
     fn new(verdict: Verdict, cause: impl ToString) -> Self {
-        Self {
-            verdict,
-            cause: cause.to_string(),
-            output: None,
-        }
+        Self { verdict, cause: cause.to_string(), output: None }
     }
 
     fn retry(cause: impl ToString) -> Self {

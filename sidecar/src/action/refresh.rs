@@ -58,11 +58,7 @@ impl Refresher {
             (Reason::Expired, Some(KeyType::String) | None) => self.rewarm(event, request).await?,
             _ => false,
         };
-        Ok(if stored {
-            Success::Delivered
-        } else {
-            Success::Skipped
-        })
+        Ok(if stored { Success::Delivered } else { Success::Skipped })
     }
 
     /// Replaces a cache entry under its lease. False if somebody else is doing that, or has.
@@ -90,11 +86,7 @@ impl Refresher {
             };
             // A little early, so that the retry does not find the lease still withheld.
             let mut release = cmd("EBB.RELEASE");
-            release
-                .arg(key)
-                .arg(&token)
-                .arg("RETRY")
-                .arg(ms(wait.mul_f32(0.9)).max(1));
+            release.arg(key).arg(&token).arg("RETRY").arg(ms(wait.mul_f32(0.9)).max(1));
             // If this fails too, the lease runs out by itself.
             self.redis.query::<()>(key, &release).await.ok();
         }
@@ -110,15 +102,10 @@ impl Refresher {
         let Some(body) = self.fetch(request).await? else {
             return Ok(self.redis.eval(&DROP, &[key], token).await?);
         };
-        let Refresh {
-            ttl, stale, jitter, ..
-        } = self.settings;
+        let Refresh { ttl, stale, jitter, .. } = self.settings;
         let mut set = cmd("EBB.SET");
         set.arg(key).arg(&body[..]).arg("PX").arg(ms(ttl));
-        set.arg("STALE")
-            .arg(ms(stale))
-            .arg("JITTER")
-            .arg(jitter.percent());
+        set.arg("STALE").arg(ms(stale)).arg("JITTER").arg(jitter.percent());
         let reply: Value = self.redis.query(key, set.arg("TOKEN").arg(token)).await?;
         Ok(reply != Value::Nil)
     }
@@ -130,20 +117,15 @@ impl Refresher {
         let keys = [&event.key[..], &tally];
         // A notification has no type, and its deadline is only when it was heard.
         let deadline = event.key_type.and(event.deadline);
-        let limit = (
-            deadline.map(|d| d.to_string()).unwrap_or_default(),
-            self.settings.max_rewarms,
-        );
+        let limit =
+            (deadline.map(|d| d.to_string()).unwrap_or_default(), self.settings.max_rewarms);
         if !self.redis.eval::<bool>(&REWARM, &keys, &limit).await? {
             return Ok(false);
         }
         let Some(body) = self.fetch(request).await? else {
             return Ok(false);
         };
-        let ttl = self
-            .settings
-            .jitter
-            .shorten(ms(self.settings.ttl), &mut rand::rng());
+        let ttl = self.settings.jitter.shorten(ms(self.settings.ttl), &mut rand::rng());
         let arguments = (&limit, &body[..], ttl, ttl + ms(TALLY_MARGIN));
         Ok(self.redis.eval(&REWARM, &keys, arguments).await?)
     }

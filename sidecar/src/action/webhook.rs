@@ -77,13 +77,8 @@ fn batch(rule: &Rule, events: &[&Event]) -> (EventId, Vec<u8>) {
 
 fn keys(secret: &External) -> Result<Vec<hmac::Key>, ConfigError> {
     let key = |word: &str| {
-        let bytes = BASE64_STANDARD
-            .decode(word.strip_prefix("whsec_").unwrap_or(word))
-            .ok();
-        Some(hmac::Key::new(
-            hmac::HMAC_SHA256,
-            &bytes.filter(|b| !b.is_empty())?,
-        ))
+        let bytes = BASE64_STANDARD.decode(word.strip_prefix("whsec_").unwrap_or(word)).ok();
+        Some(hmac::Key::new(hmac::HMAC_SHA256, &bytes.filter(|b| !b.is_empty())?))
     };
     let keys: Option<Vec<_>> = secret.read()?.split_whitespace().map(key).collect();
     keys.filter(|keys| !keys.is_empty()).ok_or_else(|| {

@@ -23,13 +23,8 @@ use crate::{
 /// Programs whose `-c` argument is code.
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "fish"];
 /// Headers that frame or sign the request.
-const OWN_HEADERS: [&str; 5] = [
-    "content-length",
-    "transfer-encoding",
-    "webhook-id",
-    "webhook-timestamp",
-    "webhook-signature",
-];
+const OWN_HEADERS: [&str; 5] =
+    ["content-length", "transfer-encoding", "webhook-id", "webhook-timestamp", "webhook-signature"];
 
 /// What a rule's templates can draw on.
 pub(super) struct Context<'a> {
@@ -67,10 +62,9 @@ impl Context<'_> {
         let templates = templates.collect::<Result<Vec<_>>>()?;
         match templates.first().and_then(Template::constant) {
             Some(name) if !name.is_empty() => Ok(templates),
-            _ => Err(self.text.error(
-                words,
-                "the list must start with a fixed name, not a variable",
-            )),
+            _ => {
+                Err(self.text.error(words, "the list must start with a fixed name, not a variable"))
+            }
         }
     }
 
@@ -167,12 +161,7 @@ pub(super) fn webhook(spanned: &Spanned<WebhookTable>, context: &Context) -> Res
     let endpoint = context.endpoint(&table.url, &table.headers, &table.ca_file)?;
     let batched = table.batch.is_some();
     let per_event = |variable: &Variable| *variable != Variable::Rule;
-    if batched
-        && endpoint
-            .templates()
-            .flat_map(Template::variables)
-            .any(per_event)
-    {
+    if batched && endpoint.templates().flat_map(Template::variables).any(per_event) {
         let cause = "a batch holds many events, so its URL and headers cannot depend on one";
         return Err(context.text.error(spanned, cause));
     }
@@ -209,10 +198,7 @@ pub(super) fn redis(
         };
         Err(context.text.error(words, cause))
     });
-    Ok(Action::Redis(Commands {
-        commands: commands.collect::<Result<_>>()?,
-        skip_if_exists,
-    }))
+    Ok(Action::Redis(Commands { commands: commands.collect::<Result<_>>()?, skip_if_exists }))
 }
 
 pub(super) fn exec(words: &Words, context: &Context) -> Result<Action> {

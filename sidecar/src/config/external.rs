@@ -57,10 +57,7 @@ impl External {
             Place::File(path) => std::fs::read_to_string(path)
                 .map_err(|error| self.error(format!("cannot be read: {error}")))?,
         };
-        match content
-            .trim_start_matches('\u{feff}')
-            .trim_end_matches(['\r', '\n'])
-        {
+        match content.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
             "" => Err(self.error("is empty")),
             content => Ok(content.to_owned()),
         }
@@ -68,10 +65,7 @@ impl External {
 
     /// `fault` completes a sentence that starts with this one's name.
     pub(crate) fn error(&self, fault: impl fmt::Display) -> ConfigError {
-        ConfigError {
-            line: Some(self.line),
-            cause: format!("{self} {fault}"),
-        }
+        ConfigError { line: Some(self.line), cause: format!("{self} {fault}") }
     }
 }
 

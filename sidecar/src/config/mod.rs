@@ -123,24 +123,17 @@ impl Text<'_> {
         let mut cause = without_value(error.message());
         // Pasted from a page or a document, these look right and are not TOML.
         let is_lookalike = |c: &char| matches!(c, '\u{a0}' | '\u{200b}' | '‘' | '’' | '“' | '”');
-        let mut characters = line
-            .and_then(|line| self.0.lines().nth(line - 1))
-            .unwrap_or_default()
-            .chars();
+        let mut characters =
+            line.and_then(|line| self.0.lines().nth(line - 1)).unwrap_or_default().chars();
         if let Some(found) = characters.find(is_lookalike) {
-            cause += &format!(
-                " (the line has U+{:04X}; use plain spaces and quotes)",
-                u32::from(found)
-            );
+            cause +=
+                &format!(" (the line has U+{:04X}; use plain spaces and quotes)", u32::from(found));
         }
         ConfigError { line, cause }
     }
 
     fn error<T>(self, at: &Spanned<T>, cause: impl ToString) -> ConfigError {
-        ConfigError {
-            line: Some(self.line(at.span().start)),
-            cause: cause.to_string(),
-        }
+        ConfigError { line: Some(self.line(at.span().start)), cause: cause.to_string() }
     }
 }
 
@@ -176,8 +169,7 @@ impl Config {
         let load = || {
             let mut text = String::new();
             let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
-            file.read_to_string(&mut text)
-                .context("cannot read it as UTF-8 text")?;
+            file.read_to_string(&mut text).context("cannot read it as UTF-8 text")?;
             ensure!(file.limit() > 0, "a config may be at most 1 MiB");
             let variable = |name| std::env::var(name).ok().filter(|v| !v.trim().is_empty());
             let mut config = Self::parse(&text, variable(URL_VARIABLE).as_deref())?;
@@ -197,10 +189,7 @@ impl Config {
         let redis = document.redis.build(text, url)?;
 
         if let Some(extra) = document.rule.get(MAX_RULES) {
-            return Err(text.error(
-                extra,
-                format!("a config may have at most {MAX_RULES} rules"),
-            ));
+            return Err(text.error(extra, format!("a config may have at most {MAX_RULES} rules")));
         }
         let (mut rules, mut names) = (Vec::new(), HashSet::new());
         for table in &document.rule {
@@ -216,10 +205,7 @@ impl Config {
             return Err(ConfigError { line: None, cause });
         }
 
-        let Delivery {
-            claim_after,
-            shutdown_timeout,
-        } = document.delivery;
+        let Delivery { claim_after, shutdown_timeout } = document.delivery;
         Ok(Self {
             redis,
             rules,

@@ -82,11 +82,9 @@ impl RedisConfig {
 
     fn parse_server_url(url: &str) -> Result<(Node, Self), String> {
         if redis::parse_redis_url(url).is_none() {
-            return Err(
-                "expected redis://HOST:PORT/DB, rediss://HOST:PORT/DB, unix:///PATH or \
+            return Err("expected redis://HOST:PORT/DB, rediss://HOST:PORT/DB, unix:///PATH or \
                 redis+sentinel://HOST:PORT,HOST:PORT/NAME/DB, with any password percent-encoded"
-                    .into(),
-            );
+                .into());
         }
         let info = ConnectionInfo::from_str(url).map_err(|error| error.to_string())?;
         let (node, tls) = match info.addr() {
@@ -123,20 +121,13 @@ impl RedisConfig {
         }
         let parse = |host: &str| {
             let has_port = host.contains(':') && !host.ends_with(']');
-            let port = if has_port {
-                String::new()
-            } else {
-                format!(":{SENTINEL_PORT}")
-            };
+            let port = if has_port { String::new() } else { format!(":{SENTINEL_PORT}") };
             Self::parse_server_url(&format!("{scheme}://{login}@{host}{port}/{db}"))
         };
         let parsed: Result<Vec<_>, _> = hosts.split(',').map(str::trim).map(parse).collect();
         let (nodes, mut configs): (Vec<_>, Vec<_>) = parsed?.into_iter().unzip();
         let primary = primary.to_owned();
-        Ok(Self {
-            seeds: Seeds::Sentinels { nodes, primary },
-            ..configs.swap_remove(0)
-        })
+        Ok(Self { seeds: Seeds::Sentinels { nodes, primary }, ..configs.swap_remove(0) })
     }
 }
 
@@ -170,10 +161,7 @@ impl Table {
                 return Err(unplaced(cause));
             }
         };
-        let certificate = [&self.ca_file, &self.cert_file]
-            .into_iter()
-            .flatten()
-            .next();
+        let certificate = [&self.ca_file, &self.cert_file].into_iter().flatten().next();
         if let (Some(setting), false) = (certificate, config.tls) {
             return Err(text.error(setting, "certificates need a rediss:// URL"));
         }

@@ -54,20 +54,11 @@ pub(super) fn build(spanned: &Spanned<Table>, text: Text, source: Source) -> Res
     let pattern = table.pattern(text)?;
     let glob = Glob::new(&pattern);
     let members = table.members(text, source)?;
-    let context = Context {
-        text,
-        source,
-        wildcards: glob.wildcards(),
-        members,
-    };
+    let context = Context { text, source, wildcards: glob.wildcards(), members };
     let mut actions = table.actions(&context)?;
     if actions.len() != 1 {
         let found: Vec<_> = actions.iter().map(Action::name).collect();
-        let found = if found.is_empty() {
-            "none".into()
-        } else {
-            found.join(" and ")
-        };
+        let found = if found.is_empty() { "none".into() } else { found.join(" and ") };
         let cause = format!(
             "a rule has exactly one of webhook, redis, exec, refresh and log; this has {found}"
         );
@@ -161,9 +152,7 @@ impl Table {
         let skip_if_exists = self.skip_if_exists.as_ref().is_none_or(|s| *s.get_ref());
         let actions = [
             self.webhook.as_ref().map(|t| action::webhook(t, context)),
-            self.redis
-                .as_ref()
-                .map(|t| action::redis(t, skip_if_exists, context)),
+            self.redis.as_ref().map(|t| action::redis(t, skip_if_exists, context)),
             self.exec.as_ref().map(|t| action::exec(t, context)),
             self.refresh.as_ref().map(|t| action::refresh(t, context)),
             self.log.as_ref().map(|t| Ok(action::log(t))),

@@ -21,19 +21,14 @@ fn assert_refused(parsed: Result<Config>, line: usize, cause: &str) {
 fn a_short_config_parses_with_the_documented_defaults() {
     let config = Config::parse(include_str!("../../fixtures/example.toml"), None).unwrap();
     let rules = config.rules.iter();
-    let found: Vec<_> = rules
-        .map(|r| (r.action.name(), &r.on[..], r.limits.concurrency))
-        .collect();
+    let found: Vec<_> = rules.map(|r| (r.action.name(), &r.on[..], r.limits.concurrency)).collect();
     let expected: [(_, &[_], _); 3] = [
         ("webhook", &[Reason::Expired], 32),
         ("redis", &[Reason::Expired], 64),
         ("refresh", &[Reason::Refresh], 8),
     ];
     assert_eq!(found, expected);
-    assert_eq!(
-        config.rules[0].limits.retry_for,
-        Duration::from_secs(86_400)
-    );
+    assert_eq!(config.rules[0].limits.retry_for, Duration::from_secs(86_400));
     assert!(config.listen.address().unwrap().ip().is_loopback());
 }
 
@@ -73,16 +68,10 @@ fn a_mistake_in_a_rule_is_named_with_its_line() {
     }
     assert_refused(parse(""), 3, "this has none");
     assert_refused(parse("log = {}\nexec = ['x']"), 3, "exec and log");
-    assert_refused(
-        parse("log = {}\n[[rule]]\nname = 'r'\nmatch = '*'\nlog = {}"),
-        8,
-        "already",
-    );
-    for (pattern, cause) in [
-        ("a:* b:*", "one glob"),
-        ("ebb:*", "never have events"),
-        ("", "a glob"),
-    ] {
+    assert_refused(parse("log = {}\n[[rule]]\nname = 'r'\nmatch = '*'\nlog = {}"), 8, "already");
+    for (pattern, cause) in
+        [("a:* b:*", "one glob"), ("ebb:*", "never have events"), ("", "a glob")]
+    {
         let text = HEAD.replace("order:*", pattern) + "log = {}";
         assert_refused(Config::parse(&text, None), 5, cause);
     }
@@ -92,54 +81,24 @@ fn a_mistake_in_a_rule_is_named_with_its_line() {
 fn a_mistake_in_an_action_is_named_with_its_line() {
     for (action, cause) in [
         ("webhook = 'http://h/'", "a table with a `url`"),
-        (
-            "webhook = { url = 'http://h/', secret = 'x' }",
-            "unknown field `secret`",
-        ),
-        (
-            "webhook = { url = 'http://h/{{ captures[1] }}' }",
-            "has 1 wildcard",
-        ),
-        (
-            "webhook = { url = 'http://h/{{ member }}' }",
-            "members = true",
-        ),
+        ("webhook = { url = 'http://h/', secret = 'x' }", "unknown field `secret`"),
+        ("webhook = { url = 'http://h/{{ captures[1] }}' }", "has 1 wildcard"),
+        ("webhook = { url = 'http://h/{{ member }}' }", "members = true"),
         ("webhook = { url = 'http://{{ key }}/' }", "not in its host"),
-        (
-            "webhook = { url = 'http://h/{{ key }}', batch = 9 }",
-            "a batch holds many",
-        ),
-        (
-            "webhook = { url = 'http://h/', headers = { 'a b' = 'c' } }",
-            "header's name",
-        ),
-        (
-            "webhook = { url = 'http://h/', headers = { Webhook-Id = 'c' } }",
-            "itself",
-        ),
-        (
-            "webhook = { url = 'http://h/', headers = { a = { var = 'c' } } }",
-            "`var`",
-        ),
-        (
-            "webhook = { url = 'http://h/', secret_env = 'A', secret_file = 'b' }",
-            "not from both",
-        ),
+        ("webhook = { url = 'http://h/{{ key }}', batch = 9 }", "a batch holds many"),
+        ("webhook = { url = 'http://h/', headers = { 'a b' = 'c' } }", "header's name"),
+        ("webhook = { url = 'http://h/', headers = { Webhook-Id = 'c' } }", "itself"),
+        ("webhook = { url = 'http://h/', headers = { a = { var = 'c' } } }", "`var`"),
+        ("webhook = { url = 'http://h/', secret_env = 'A', secret_file = 'b' }", "not from both"),
         ("redis = []", "no commands"),
         ("redis = [['DEL a']]", "its own string"),
         ("redis = [['{{ key }}']]", "fixed name"),
         ("redis = [['eval', 'return {{ key }}', '0']]", "run as code"),
         ("redis = [['SELECT', '1']]", "connection"),
         ("exec = []", "fixed name"),
-        (
-            "exec = ['/usr/bin/env', 'bash', '-ec', 'rm {{ key }}']",
-            "run by the shell",
-        ),
+        ("exec = ['/usr/bin/env', 'bash', '-ec', 'rm {{ key }}']", "run by the shell"),
         ("refresh = { url = 'http://h/' }", "missing field `ttl`"),
-        (
-            "refresh = { url = 'http://h/', ttl = '1s', jitter = 101 }",
-            "from 0 to 100",
-        ),
+        ("refresh = { url = 'http://h/', ttl = '1s', jitter = 101 }", "from 0 to 100"),
         ("log = true", "an empty table"),
     ] {
         assert_refused(parse(action), 6, cause);
@@ -163,10 +122,7 @@ fn the_keyspace_source_refuses_rules_that_need_the_module() {
         ("exec = ['x', '{{ value.uid }}']", "needs the module"),
         ("members = true\nlog = {}", "no events for members"),
         ("on = ['refresh']\nlog = {}", "no `refresh` events"),
-        (
-            "refresh = { url = 'http://h/', ttl = '1s' }",
-            "no `refresh` events",
-        ),
+        ("refresh = { url = 'http://h/', ttl = '1s' }", "no `refresh` events"),
     ] {
         let text = HEAD.replace("[redis]", "[redis]\nsource = 'keyspace'") + settings;
         assert_refused(Config::parse(&text, None), 7, cause);
@@ -176,17 +132,10 @@ fn the_keyspace_source_refuses_rules_that_need_the_module() {
 #[test]
 fn a_sentinel_url_lists_hosts_then_the_name_and_the_database() {
     let config = RedisConfig::from_url("rediss+sentinel://u:p%40@a,b:7,[::1]/main/2").unwrap();
-    let nodes = vec![
-        Node::tcp("a", 26379),
-        Node::tcp("b", 7),
-        Node::tcp("::1", 26379),
-    ];
+    let nodes = vec![Node::tcp("a", 26379), Node::tcp("b", 7), Node::tcp("::1", 26379)];
     let primary = "main".into();
     assert_eq!(config.seeds, Seeds::Sentinels { nodes, primary });
-    assert_eq!(
-        (config.db(), config.tls, config.login.password()),
-        (2, true, Some("p@"))
-    );
+    assert_eq!((config.db(), config.tls, config.login.password()), (2, true, Some("p@")));
 }
 
 #[test]

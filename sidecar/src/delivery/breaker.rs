@@ -49,13 +49,7 @@ pub struct Breaker {
 
 impl Breaker {
     pub fn new(now: Instant) -> Self {
-        Self {
-            failures: 0,
-            fresh_failures: 0,
-            gap: FIRST_GAP,
-            next_probe: now,
-            probing: false,
-        }
+        Self { failures: 0, fresh_failures: 0, gap: FIRST_GAP, next_probe: now, probing: false }
     }
 
     pub fn is_down(&self) -> bool {
@@ -89,9 +83,7 @@ impl Breaker {
 
     pub fn failed(&mut self, lane: Lane, retry_after: Duration, now: Instant) {
         self.failures = self.failures.saturating_add(1);
-        self.fresh_failures = self
-            .fresh_failures
-            .saturating_add((lane == Lane::Fresh).into());
+        self.fresh_failures = self.fresh_failures.saturating_add((lane == Lane::Fresh).into());
         self.next_probe = now + self.gap.max(retry_after.min(MAX_REQUESTED_GAP));
     }
 }
@@ -113,10 +105,7 @@ mod tests {
     fn failing_retries_do_not_hold_back_fresh_events() {
         let now = Instant::now();
         let breaker = after_failures(Lane::Retry, now);
-        assert_eq!(
-            breaker.admission(Lane::Retry),
-            Admission::ProbeAt(now + FIRST_GAP)
-        );
+        assert_eq!(breaker.admission(Lane::Retry), Admission::ProbeAt(now + FIRST_GAP));
         assert_eq!(breaker.admission(Lane::Fresh), Admission::Open);
     }
 
@@ -130,15 +119,9 @@ mod tests {
             breaker.probe_ended();
             breaker.failed(Lane::Fresh, Duration::ZERO, now);
         }
-        assert_eq!(
-            breaker.admission(Lane::Fresh),
-            Admission::ProbeAt(now + MAX_GAP)
-        );
+        assert_eq!(breaker.admission(Lane::Fresh), Admission::ProbeAt(now + MAX_GAP));
         breaker.failed(Lane::Fresh, Duration::from_secs(3600), now);
-        assert_eq!(
-            breaker.admission(Lane::Fresh),
-            Admission::ProbeAt(now + MAX_REQUESTED_GAP)
-        );
+        assert_eq!(breaker.admission(Lane::Fresh), Admission::ProbeAt(now + MAX_REQUESTED_GAP));
         breaker.succeeded();
         assert_eq!(breaker.admission(Lane::Retry), Admission::Open);
     }

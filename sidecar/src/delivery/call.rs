@@ -25,11 +25,7 @@ pub struct Call {
 
 impl Call {
     pub fn new(jobs: Vec<Job>) -> Self {
-        Self {
-            jobs,
-            attempts: 0,
-            lone_attempts: 0,
-        }
+        Self { jobs, attempts: 0, lone_attempts: 0 }
     }
 }
 
@@ -76,11 +72,7 @@ impl Caller {
             let for_at_least = Duration::ZERO;
             return retry(Evidence::Down { for_at_least }, [call], wait);
         }
-        let events: Vec<&Event> = call
-            .jobs
-            .iter()
-            .filter_map(|job| job.event.as_deref())
-            .collect();
+        let events: Vec<&Event> = call.jobs.iter().filter_map(|job| job.event.as_deref()).collect();
         if events.is_empty() {
             return done(Evidence::Nothing);
         }
@@ -98,9 +90,7 @@ impl Caller {
         };
         counter.inc_by(call.jobs.len() as u64);
         for job in call.jobs {
-            metrics
-                .lag
-                .observe(now.saturating_sub(job.due()) as f64 / 1000.0);
+            metrics.lag.observe(now.saturating_sub(job.due()) as f64 / 1000.0);
             job.acknowledge();
         }
         done(evidence)
@@ -111,20 +101,12 @@ impl Caller {
         call.attempts += 1;
         self.inbox.metrics.failed_calls.inc();
         if let Some(times) = self.failure_log.admit() {
-            let id = call.jobs[0]
-                .event
-                .as_ref()
-                .map(|event| event.id().to_string());
+            let id = call.jobs[0].event.as_ref().map(|event| event.id().to_string());
             let (cause, attempt) = (&failure.cause, call.attempts);
             tracing::warn!(rule = rule.name, id, attempt, cause, times, "a call failed");
         }
         let (evidence, retry_after) = match failure.verdict {
-            Verdict::Retry(after) => (
-                Evidence::Down {
-                    for_at_least: after,
-                },
-                Some(after),
-            ),
+            Verdict::Retry(after) => (Evidence::Down { for_at_least: after }, Some(after)),
             Verdict::Rejected => (Evidence::Up, None),
             Verdict::Unusable => (Evidence::Nothing, None),
         };
@@ -154,9 +136,7 @@ impl Caller {
         let (rule, cause) = (&self.inbox.rule.name, failure.cause);
         let letter = DeadLetter {
             event: *call.jobs[0].event.clone().expect("it was just tried"),
-            cause: failure
-                .output
-                .map_or(cause.clone(), |output| format!("{cause}: {output}")),
+            cause: failure.output.map_or(cause.clone(), |output| format!("{cause}: {output}")),
             attempts: call.attempts,
         };
         letter.store(&self.redis, rule).await?;
@@ -182,14 +162,11 @@ fn done(evidence: Evidence) -> Report {
 
 fn retry(evidence: Evidence, calls: impl IntoIterator<Item = Call>, wait: Duration) -> Report {
     let due = Instant::now() + wait;
-    let shelved = calls
-        .into_iter()
-        .filter(|call| !call.jobs.is_empty())
-        .map(|mut call| {
-            call.jobs.iter_mut().for_each(Job::shelve);
-            call.jobs.shrink_to_fit();
-            (due, call)
-        });
+    let shelved = calls.into_iter().filter(|call| !call.jobs.is_empty()).map(|mut call| {
+        call.jobs.iter_mut().for_each(Job::shelve);
+        call.jobs.shrink_to_fit();
+        (due, call)
+    });
     let retries = shelved.collect();
     Report { evidence, retries }
 }
@@ -198,11 +175,8 @@ fn retry(evidence: Evidence, calls: impl IntoIterator<Item = Call>, wait: Durati
 async fn fetch_events(jobs: &mut Vec<Job>) -> RedisResult<()> {
     let shelved = |job: &Job| job.entry.clone().filter(|_| job.event.is_none());
     while let Some((feed, _)) = jobs.iter().find_map(shelved) {
-        let id_of = |job: &Job| {
-            shelved(job)
-                .filter(|(f, _)| Arc::ptr_eq(f, &feed))
-                .map(|(_, id)| id)
-        };
+        let id_of =
+            |job: &Job| shelved(job).filter(|(f, _)| Arc::ptr_eq(f, &feed)).map(|(_, id)| id);
         let ids: Vec<_> = jobs.iter().filter_map(id_of).collect();
         let mut events = feed.fetch(&ids).await?;
         jobs.retain_mut(|job| {

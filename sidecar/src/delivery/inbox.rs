@@ -46,15 +46,7 @@ impl Inbox {
     pub(super) fn new(rule: Rule, metrics: RuleMetrics) -> (Arc<Self>, UnboundedReceiver<Arrival>) {
         let (arrivals, receiver) = mpsc::unbounded_channel();
         let load = watch::Sender::default();
-        (
-            Arc::new(Self {
-                rule,
-                metrics,
-                arrivals,
-                load,
-            }),
-            receiver,
-        )
+        (Arc::new(Self { rule, metrics, arrivals, load }), receiver)
     }
 
     /// Waits until a read is worthwhile, and returns how many events to read.

@@ -105,11 +105,7 @@ impl Dispatcher {
         let finish = async { while self.running.join_next().await.is_some() {} };
         if timeout(patience, finish).await.is_err() {
             let (rule, calls) = (&self.inbox.rule.name, self.running.len());
-            tracing::warn!(
-                rule,
-                calls,
-                "abandoning calls that outlasted shutdown_timeout"
-            );
+            tracing::warn!(rule, calls, "abandoning calls that outlasted shutdown_timeout");
             self.running.shutdown().await;
         }
     }
@@ -187,16 +183,8 @@ impl Dispatcher {
         }
         self.turn = lane.other();
         self.pace.call_started(now);
-        let (caller, flight) = (
-            self.caller.clone(),
-            Flight {
-                lane,
-                is_probe,
-                bytes,
-            },
-        );
-        self.running
-            .spawn(async move { (flight, caller.attempt(call).await) });
+        let (caller, flight) = (self.caller.clone(), Flight { lane, is_probe, bytes });
+        self.running.spawn(async move { (flight, caller.attempt(call).await) });
     }
 
     fn take_fresh(&mut self, grounds: Grounds, now: Instant) -> (Call, usize) {
@@ -231,8 +219,7 @@ impl Dispatcher {
         match report.evidence {
             Evidence::Up => self.breaker.succeeded(),
             Evidence::Down { for_at_least } => {
-                self.breaker
-                    .failed(flight.lane, for_at_least, Instant::now());
+                self.breaker.failed(flight.lane, for_at_least, Instant::now());
             }
             Evidence::Nothing => {}
         }

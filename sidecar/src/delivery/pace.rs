@@ -16,10 +16,7 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(spacing: Option<Duration>, now: Instant) -> Self {
-        Self {
-            spacing: spacing.unwrap_or_default(),
-            next_call: now,
-        }
+        Self { spacing: spacing.unwrap_or_default(), next_call: now }
     }
 
     pub fn next_call(&self) -> Instant {
@@ -34,11 +31,8 @@ impl Pace {
 
 /// The wait after a failure that followed `earlier` others: it doubles, less up to half at random.
 pub fn backoff(limits: &Limits, earlier: u32) -> Duration {
-    let full = limits
-        .min_backoff
-        .saturating_mul(2u32.saturating_pow(earlier));
-    full.min(limits.max_backoff)
-        .mul_f64(rand::random_range(0.5..=1.0))
+    let full = limits.min_backoff.saturating_mul(2u32.saturating_pow(earlier));
+    full.min(limits.max_backoff).mul_f64(rand::random_range(0.5..=1.0))
 }
 
 #[cfg(test)]
@@ -57,10 +51,7 @@ mod tests {
             }
             calls
         };
-        assert_eq!(
-            (0..=1000).step_by(2).map(&mut calls_at).sum::<u32>(),
-            10_001
-        );
+        assert_eq!((0..=1000).step_by(2).map(&mut calls_at).sum::<u32>(), 10_001);
         assert_eq!(calls_at(60_000), 101);
     }
 
@@ -78,10 +69,7 @@ mod tests {
         };
         for (earlier, full) in [(0, 1), (3, 8), (6, 60), (u32::MAX, 60)] {
             let wait = backoff(&limits, earlier);
-            assert!(
-                (full * second / 2..=full * second).contains(&wait),
-                "{earlier}: {wait:?}"
-            );
+            assert!((full * second / 2..=full * second).contains(&wait), "{earlier}: {wait:?}");
         }
     }
 }

@@ -16,10 +16,7 @@ pub(super) async fn describe(pool: &Pool, guide: &Node) -> Result<Topology> {
     let nodes: String = pool.query(guide, cmd("CLUSTER").arg("NODES")).await?;
     ensure!(!ranges.is_empty(), "the cluster has no slots assigned");
 
-    let mut topology = Topology {
-        mode: Mode::Cluster,
-        ..Topology::default()
-    };
+    let mut topology = Topology { mode: Mode::Cluster, ..Topology::default() };
     let mut endpoints = HashMap::new();
     for range in &ranges {
         let slots = item(range, 0)?..=item(range, 1)?;
@@ -41,11 +38,7 @@ pub(super) async fn describe(pool: &Pool, guide: &Node) -> Result<Topology> {
         };
         let has = |flag| flags.split(',').any(|f| f == flag);
         let is_gone = has("fail") || has("noaddr") || has("handshake");
-        let announced = || {
-            guide
-                .neighbour_at(address.split('@').next()?)
-                .filter(|_| !is_gone)
-        };
+        let announced = || guide.neighbour_at(address.split('@').next()?).filter(|_| !is_gone);
         match endpoints.remove(id).or_else(announced) {
             Some(node) if has("master") => topology.primaries.push(node),
             Some(node) => topology.replicas.push(node),

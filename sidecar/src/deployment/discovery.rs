@@ -25,13 +25,7 @@ pub(super) struct Discovery {
 
 impl Discovery {
     pub fn new(seeds: Seeds, servers: Arc<Pool>, sentinels: Pool) -> Self {
-        Self {
-            seeds,
-            servers,
-            sentinels,
-            guide: None,
-            learnt_sentinels: Vec::new(),
-        }
+        Self { seeds, servers, sentinels, guide: None, learnt_sentinels: Vec::new() }
     }
 
     pub async fn look(&mut self, known: &Topology) -> Result<Topology> {
@@ -84,18 +78,9 @@ impl Discovery {
     async fn ask_cluster(&mut self, seed: &Node, known: &Topology) -> Result<Topology> {
         // A node without slots may have been removed, and would then describe the past for ever.
         let owners = known.slots.iter().map(|(_, node)| node);
-        let guide = self
-            .guide
-            .take()
-            .filter(|guide| owners.clone().any(|node| node == guide));
+        let guide = self.guide.take().filter(|guide| owners.clone().any(|node| node == guide));
         let mut failure = anyhow!("no node answers");
-        for node in distinct(
-            guide
-                .iter()
-                .chain(owners)
-                .chain(known.nodes())
-                .chain([seed]),
-        ) {
+        for node in distinct(guide.iter().chain(owners).chain(known.nodes()).chain([seed])) {
             match cluster::describe(&self.servers, &node).await {
                 Ok(topology) => {
                     self.guide = Some(node);
@@ -109,14 +94,9 @@ impl Discovery {
 
     /// A plain URL led to a Sentinel, which is unambiguous if it watches one primary.
     async fn adopt_sentinel(&mut self, seed: Node) -> Result<Topology> {
-        let watched: Vec<Instance> = self
-            .servers
-            .query(&seed, cmd("SENTINEL").arg("MASTERS"))
-            .await?;
-        let names: Vec<_> = watched
-            .iter()
-            .filter_map(|primary| primary.get("name"))
-            .collect();
+        let watched: Vec<Instance> =
+            self.servers.query(&seed, cmd("SENTINEL").arg("MASTERS")).await?;
+        let names: Vec<_> = watched.iter().filter_map(|primary| primary.get("name")).collect();
         let [name] = names[..] else {
             bail!("{seed} is a Sentinel that watches {names:?}: use redis+sentinel://{seed}/NAME");
         };
@@ -144,20 +124,15 @@ impl Discovery {
 
     async fn ask_sentinel(&mut self, sentinel: &Node, name: &str) -> Result<Topology> {
         let ask = |subcommand| cmd("SENTINEL").arg(subcommand).arg(name).clone();
-        let address: Option<(String, u16)> = self
-            .sentinels
-            .query(sentinel, &ask("GET-MASTER-ADDR-BY-NAME"))
-            .await?;
+        let address: Option<(String, u16)> =
+            self.sentinels.query(sentinel, &ask("GET-MASTER-ADDR-BY-NAME")).await?;
         let (host, port) =
             address.with_context(|| format!("it watches no primary named {name:?}"))?;
         let primary = Node::tcp(&host, port);
         let info = self.info(&primary).await?;
         ensure!(info.upstream().is_none(), "{primary} is not a primary");
 
-        if let Ok(peers) = self
-            .sentinels
-            .query::<Vec<Instance>>(sentinel, &ask("SENTINELS"))
-            .await
+        if let Ok(peers) = self.sentinels.query::<Vec<Instance>>(sentinel, &ask("SENTINELS")).await
         {
             let node =
                 |peer: &Instance| Some(Node::tcp(peer.get("ip")?, peer.get("port")?.parse().ok()?));
@@ -168,12 +143,7 @@ impl Discovery {
 }
 
 fn replicated(mode: Mode, primary: Node, info: &Info) -> Topology {
-    Topology {
-        mode,
-        primaries: vec![primary],
-        replicas: info.replicas(),
-        slots: Vec::new(),
-    }
+    Topology { mode, primaries: vec![primary], replicas: info.replicas(), slots: Vec::new() }
 }
 
 fn distinct<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<Node> {

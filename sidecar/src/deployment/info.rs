@@ -29,10 +29,7 @@ impl Info {
 
     /// The server that this one replicates.
     pub fn upstream(&self) -> Option<Node> {
-        Some(Node::tcp(
-            self.text("master_host")?,
-            self.get("master_port")?,
-        ))
+        Some(Node::tcp(self.text("master_host")?, self.get("master_port")?))
     }
 
     /// The servers that replicate this one.

@@ -102,11 +102,7 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn new(dialer: Dialer, response_timeout: Duration) -> Self {
-        Self {
-            dialer,
-            response_timeout,
-            dials: Mutex::default(),
-        }
+        Self { dialer, response_timeout, dials: Mutex::default() }
     }
 
     pub fn dialer(&self) -> &Dialer {
@@ -141,10 +137,7 @@ impl Pool {
         work: impl FnOnce(MultiplexedConnection) -> F,
     ) -> RedisResult<T> {
         let dial = self.dial(node)?;
-        let connection = dial
-            .clone()
-            .await
-            .inspect_err(|_| self.forget(node, &dial))?;
+        let connection = dial.clone().await.inspect_err(|_| self.forget(node, &dial))?;
         work(connection).await.inspect_err(|error| {
             // After a failover, the same name may lead to the new primary.
             let demoted = error.code() == Some("READONLY");
@@ -167,11 +160,8 @@ impl Pool {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(self.response_timeout));
-        let dial = async move {
-            client
-                .get_multiplexed_async_connection_with_config(&config)
-                .await
-        };
+        let dial =
+            async move { client.get_multiplexed_async_connection_with_config(&config).await };
         let dial = dial.boxed().shared();
         dials.retain(|_, (_, used_at)| now - *used_at < MAX_IDLE);
         dials.insert(node.clone(), (dial.clone(), now));

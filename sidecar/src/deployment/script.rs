@@ -13,10 +13,7 @@ pub struct Script {
 
 impl Script {
     pub const fn new(source: &'static str) -> Self {
-        Self {
-            source,
-            hash: OnceLock::new(),
-        }
+        Self { source, hash: OnceLock::new() }
     }
 }
 
@@ -31,18 +28,11 @@ impl Deployment {
         let first = keys.first().copied().unwrap_or_default();
         let command = |name, script: &str| {
             let mut command = redis::cmd(name);
-            command
-                .arg(script)
-                .arg(keys.len())
-                .arg(keys)
-                .arg(&arguments);
+            command.arg(script).arg(keys.len()).arg(keys).arg(&arguments);
             command
         };
         let hash = || redis::Script::new(script.source).get_hash().to_owned();
-        match self
-            .query(first, &command("EVALSHA", script.hash.get_or_init(hash)))
-            .await
-        {
+        match self.query(first, &command("EVALSHA", script.hash.get_or_init(hash))).await {
             Err(error) if error.code() == Some("NOSCRIPT") => {
                 self.query(first, &command("EVAL", script.source)).await
             }

@@ -65,16 +65,10 @@ fn respond(path: &str, metrics: &Metrics) -> Response<String> {
         ("/metrics", _) => (StatusCode::OK, OPEN_METRICS, metrics.to_text()),
         ("/healthz", _) | ("/readyz", None) => (StatusCode::OK, PLAIN, "ok\n".into()),
         ("/readyz", Some(cause)) => (StatusCode::SERVICE_UNAVAILABLE, PLAIN, cause + "\n"),
-        _ => (
-            StatusCode::NOT_FOUND,
-            PLAIN,
-            "try /metrics, /healthz or /readyz\n".into(),
-        ),
+        _ => (StatusCode::NOT_FOUND, PLAIN, "try /metrics, /healthz or /readyz\n".into()),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

@@ -9,20 +9,10 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 #[group(skip)]
 pub struct Args {
     /// The least level to log: error, warn or info
-    #[arg(
-        long,
-        value_name = "LEVEL",
-        default_value = "info",
-        env = "EBBTIDE_LOG_LEVEL"
-    )]
+    #[arg(long, value_name = "LEVEL", default_value = "info", env = "EBBTIDE_LOG_LEVEL")]
     log_level: Level,
     /// [default: text on a terminal, else json]
-    #[arg(
-        long,
-        value_name = "FORMAT",
-        env = "EBBTIDE_LOG_FORMAT",
-        ignore_case = true
-    )]
+    #[arg(long, value_name = "FORMAT", env = "EBBTIDE_LOG_FORMAT", ignore_case = true)]
     log_format: Option<Format>,
 }
 
@@ -34,15 +24,8 @@ enum Format {
 
 impl Args {
     pub fn start(&self) {
-        let usual = if stderr().is_terminal() {
-            Format::Text
-        } else {
-            Format::Json
-        };
-        let layer = fmt::layer()
-            .with_writer(stderr)
-            .with_target(false)
-            .log_internal_errors(false);
+        let usual = if stderr().is_terminal() { Format::Text } else { Format::Json };
+        let layer = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
         let layer = match self.log_format.unwrap_or(usual) {
             Format::Json => layer.json().flatten_event(true).boxed(),
             Format::Text => layer.boxed(),

@@ -74,18 +74,10 @@ impl Sidecar {
         });
         let dispatchers = config.rules.iter().map(|rule| {
             let (performer, metrics) = (Performer::new(rule, &redis)?, metrics.of_rule(&rule.name));
-            Ok(Dispatcher::new(
-                rule.clone(),
-                performer,
-                redis.clone(),
-                metrics,
-            ))
+            Ok(Dispatcher::new(rule.clone(), performer, redis.clone(), metrics))
         });
         let dispatchers = dispatchers.collect::<Result<Vec<_>, ConfigError>>()?;
-        let host = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let context = Arc::new(Context {
             redis,
             source: config.redis.source,
@@ -97,19 +89,11 @@ impl Sidecar {
             drained: CancellationToken::new(),
             alarm: Notify::new(),
         });
-        Ok(Self {
-            config,
-            context,
-            dispatchers,
-        })
+        Ok(Self { config, context, dispatchers })
     }
 
     async fn run(self) -> Result<()> {
-        let Self {
-            config,
-            context,
-            dispatchers,
-        } = self;
+        let Self { config, context, dispatchers } = self;
         let mut signals = Signals::new()?;
         let (version, rules) = (env!("CARGO_PKG_VERSION"), config.rules.len());
         tracing::info!(version, consumer = context.consumer, rules, "starting");
@@ -138,19 +122,14 @@ impl Sidecar {
         }
 
         tracing::info!("stopping");
-        context
-            .metrics
-            .report(Part::Process, Some("stopping".into()));
+        context.metrics.report(Part::Process, Some("stopping".into()));
         context.stopping.cancel();
         tokio::select! {
             () = async { while calls.join_next().await.is_some() {} } => {}
             () = signals.next() => calls.shutdown().await,
         }
         context.drained.cancel();
-        if timeout(HAND_BACK_TIMEOUT, keeper.join_next())
-            .await
-            .is_err()
-        {
+        if timeout(HAND_BACK_TIMEOUT, keeper.join_next()).await.is_err() {
             tracing::warn!("Redis does not answer; unfinished events will be taken over");
         }
         tracing::info!("stopped");

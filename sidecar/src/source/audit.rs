@@ -20,11 +20,7 @@ const PERIOD: Duration = Duration::from_secs(5);
 const SHORT_PERIOD: Duration = Duration::from_secs(1);
 
 pub async fn watch(context: Arc<Context>) {
-    let rules: Vec<_> = context
-        .inboxes
-        .iter()
-        .map(|inbox| inbox.rule.clone())
-        .collect();
+    let rules: Vec<_> = context.inboxes.iter().map(|inbox| inbox.rule.clone()).collect();
     let (mut known, mut dropped) = (HashSet::new(), HashMap::new());
     while context.redis.topology().primaries.is_empty() {
         sleep(Duration::from_millis(20)).await;
@@ -42,10 +38,7 @@ pub async fn watch(context: Arc<Context>) {
         }
         found.difference(&known).for_each(log);
         let count = |problems: &HashSet<Problem>| {
-            problems
-                .iter()
-                .filter(|problem| problem.kind == ProblemKind::NoEvents)
-                .count()
+            problems.iter().filter(|problem| problem.kind == ProblemKind::NoEvents).count()
         };
         let missing = count(&found);
         if missing == 0 && count(&known) > 0 {
@@ -54,10 +47,7 @@ pub async fn watch(context: Arc<Context>) {
         known = found;
         context.metrics.setting_problems.set(missing as i64);
         context.metrics.report(Part::Settings, obstacle);
-        context
-            .metrics
-            .server_dropped
-            .set(count_dropped(&reports, &mut dropped) as i64);
+        context.metrics.server_dropped.set(count_dropped(&reports, &mut dropped) as i64);
         sleep(if missing > 0 { SHORT_PERIOD } else { PERIOD }).await;
     }
 }
@@ -81,11 +71,7 @@ fn count_dropped(reports: &[NodeReport], seen: &mut HashMap<Node, u64>) -> u64 {
         let events = total.checked_sub(before).unwrap_or(total);
         if events > 0 {
             let node = report.node.to_string();
-            tracing::error!(
-                node,
-                events,
-                "gap: the server has dropped events; its log says why"
-            );
+            tracing::error!(node, events, "gap: the server has dropped events; its log says why");
         }
         Some(total)
     });

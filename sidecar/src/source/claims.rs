@@ -139,11 +139,7 @@ impl Claims {
         min_idle: Duration,
     ) -> RedisResult<TakenOver> {
         let mut command = self.claim("XAUTOCLAIM", min_idle);
-        command
-            .arg(from)
-            .arg("COUNT")
-            .arg(limit.min(CHUNK))
-            .arg("JUSTID");
+        command.arg(from).arg("COUNT").arg(limit.min(CHUNK)).arg("JUSTID");
         let (next, mut ids, removed): (EntryId, Vec<EntryId>, Vec<EntryId>) =
             self.query(&command).await?;
         let held = &mut self.ids().held;
@@ -165,8 +161,7 @@ impl Claims {
             let Some(id) = ids.last() else { break };
             last = Some(*id);
             let mut release = self.claim("XCLAIM", Duration::ZERO);
-            self.query::<()>(release.arg(&ids).arg("TIME").arg(1).arg("JUSTID"))
-                .await?;
+            self.query::<()>(release.arg(&ids).arg("TIME").arg(1).arg("JUSTID")).await?;
         }
         upkeep::drop_consumers(&self.redis, &self.stream, &self.group, &self.consumer).await
     }
@@ -192,9 +187,7 @@ impl Claims {
     ) -> RedisResult<(T, usize)> {
         static RECLAIM: Script = Script::new(include_str!("reclaim.lua"));
         let arguments = (&self.group, &self.consumer, reply, ids);
-        self.redis
-            .eval(&RECLAIM, &[self.stream.as_bytes()], arguments)
-            .await
+        self.redis.eval(&RECLAIM, &[self.stream.as_bytes()], arguments).await
     }
 
     fn ids(&self) -> MutexGuard<'_, Ids> {

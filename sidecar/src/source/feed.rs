@@ -64,8 +64,7 @@ impl Feed {
     }
 
     pub(super) fn set_active(&self, active: bool) {
-        self.active
-            .send_if_modified(|was| std::mem::replace(was, active) != active);
+        self.active.send_if_modified(|was| std::mem::replace(was, active) != active);
     }
 
     pub(super) async fn serve(self: Arc<Self>) {
@@ -97,10 +96,7 @@ impl Feed {
         let mut active = self.active.subscribe();
         while active.wait_for(|active| *active).await.is_ok() {
             let redis = self.context.redis.private(BLOCK + RESPONSE_TIMEOUT);
-            let mut gauge = Gauge {
-                fit: FIRST_READ,
-                ignored: 0,
-            };
+            let mut gauge = Gauge { fit: FIRST_READ, ignored: 0 };
             while *active.borrow() {
                 if let Err(error) = self.read(&redis, &mut gauge).await {
                     self.complain("cannot read events", &error);
@@ -115,28 +111,11 @@ impl Feed {
             sleep(ACK_LINGER).await;
         }
         let wanted = self.inbox.room().await + 2 * gauge.ignored;
-        let count = wanted
-            .min(gauge.fit)
-            .min(MAX_READ.max(self.inbox.rule.limits.batch));
-        let Claims {
-            stream,
-            group,
-            consumer,
-            ..
-        } = &self.claims;
+        let count = wanted.min(gauge.fit).min(MAX_READ.max(self.inbox.rule.limits.batch));
+        let Claims { stream, group, consumer, .. } = &self.claims;
         let mut command = cmd("XREADGROUP");
-        command
-            .arg("GROUP")
-            .arg(group)
-            .arg(consumer)
-            .arg("COUNT")
-            .arg(count);
-        command
-            .arg("BLOCK")
-            .arg(BLOCK.as_millis() as u64)
-            .arg("STREAMS")
-            .arg(stream)
-            .arg(">");
+        command.arg("GROUP").arg(group).arg(consumer).arg("COUNT").arg(count);
+        command.arg("BLOCK").arg(BLOCK.as_millis() as u64).arg("STREAMS").arg(stream).arg(">");
         let Read(entries) = redis.query(stream.as_bytes(), &command).await?;
 
         let read = entries.len();
@@ -225,15 +204,10 @@ impl Feed {
             (cursor, events) = (found.next, events + found.ids.len());
             let now = (Instant::now(), now_ms());
             let job = |id| Job::stored(self.clone(), id, None, now);
-            self.inbox
-                .push_taken_over(found.ids.into_iter().map(job).collect());
+            self.inbox.push_taken_over(found.ids.into_iter().map(job).collect());
         }
         if events > 0 {
-            tracing::info!(
-                rule = self.inbox.rule.name,
-                events,
-                "took over unfinished events"
-            );
+            tracing::info!(rule = self.inbox.rule.name, events, "took over unfinished events");
         }
         Ok(())
     }

@@ -82,16 +82,10 @@ impl Keeper {
             {
                 tracing::warn!(cause, times, "not ready");
             }
-            let period = if obstacle.is_some() {
-                2 * SHORT_PERIOD
-            } else {
-                PERIOD
-            };
+            let period = if obstacle.is_some() { 2 * SHORT_PERIOD } else { PERIOD };
             self.context.metrics.report(Part::Streams, obstacle);
             sleep(SHORT_PERIOD).await;
-            timeout(period - SHORT_PERIOD, self.context.alarm.notified())
-                .await
-                .ok();
+            timeout(period - SHORT_PERIOD, self.context.alarm.notified()).await.ok();
             if let Some(ended) = self.tasks.try_join_next() {
                 ended.expect("a feed does not panic");
             }
@@ -108,10 +102,7 @@ impl Keeper {
         let (charges, mut outcome) = self.charges().await;
         if outcome.is_ok() {
             let names: BTreeSet<_> = charges.iter().map(|charge| &charge.name).collect();
-            let unlisted = self
-                .feeds
-                .iter()
-                .filter(|((name, _), _)| !names.contains(name));
+            let unlisted = self.feeds.iter().filter(|((name, _), _)| !names.contains(name));
             unlisted.for_each(|(_, feed)| feed.set_active(false));
         }
         let prepared = join_all(charges.iter().map(|charge| self.prepare(charge))).await;
@@ -142,12 +133,7 @@ impl Keeper {
     }
 
     async fn charges(&self) -> (Vec<Charge>, Result<()>) {
-        let Context {
-            redis,
-            inboxes,
-            source,
-            ..
-        } = &*self.context;
+        let Context { redis, inboxes, source, .. } = &*self.context;
         let listing = match source {
             Source::Stream => streams::list(redis).await,
             Source::Keyspace => streams::Listing::default(),
@@ -168,9 +154,7 @@ impl Keeper {
     }
 
     fn rules_of(&self, charge: &Charge) -> std::ops::Range<usize> {
-        charge
-            .replays_of
-            .map_or(0..self.context.inboxes.len(), |rule| rule..rule + 1)
+        charge.replays_of.map_or(0..self.context.inboxes.len(), |rule| rule..rule + 1)
     }
 
     /// Gives the stream our groups, if it needs them. Returns it as it was found.
@@ -214,50 +198,30 @@ impl Keeper {
     }
 
     async fn measure(&self, tended: &[(&Charge, StreamState)]) -> Result<()> {
-        let rules = self
-            .context
-            .inboxes
-            .iter()
-            .enumerate()
-            .map(|(rule, inbox)| async move {
-                let group = inbox.rule.group();
-                let states = tended
-                    .iter()
-                    .filter(|(charge, _)| self.rules_of(charge).contains(&rule));
-                let backlogs = states.map(|(_, state)| {
-                    let found = state.groups.iter().find(|found| found.name == group);
-                    found.map_or(state.length, streams::Group::backlog)
-                });
-                inbox.metrics.backlog.set(backlogs.sum::<u64>() as i64);
-                let key = dead::stream(&inbox.rule.name);
-                let letters = self
-                    .context
-                    .redis
-                    .query(key.as_bytes(), cmd("XLEN").arg(&key))
-                    .await;
-                inbox.metrics.dead_letters.set(letters.context(key)?);
-                Ok(())
+        let rules = self.context.inboxes.iter().enumerate().map(|(rule, inbox)| async move {
+            let group = inbox.rule.group();
+            let states = tended.iter().filter(|(charge, _)| self.rules_of(charge).contains(&rule));
+            let backlogs = states.map(|(_, state)| {
+                let found = state.groups.iter().find(|found| found.name == group);
+                found.map_or(state.length, streams::Group::backlog)
             });
+            inbox.metrics.backlog.set(backlogs.sum::<u64>() as i64);
+            let key = dead::stream(&inbox.rule.name);
+            let letters = self.context.redis.query(key.as_bytes(), cmd("XLEN").arg(&key)).await;
+            inbox.metrics.dead_letters.set(letters.context(key)?);
+            Ok(())
+        });
         join_all(rules).await.into_iter().collect()
     }
 
     /// A cluster makes new streams. Another sidecar's rule, which may be down, must get its group
     /// on one before anything is trimmed from it, so the groups of each stream are required of all.
     async fn trim(&mut self, tended: &[(&Charge, StreamState)]) -> Result<()> {
-        let events = tended
-            .iter()
-            .filter(|(charge, _)| charge.replays_of.is_none());
-        let events: Vec<_> = events
-            .map(|(charge, state)| (&*charge.name, state))
-            .collect();
-        let names = events
-            .iter()
-            .flat_map(|(_, state)| &state.groups)
-            .map(|group| &group.name);
-        let found: BTreeSet<_> = names
-            .filter(|name| name.starts_with(GROUP_PREFIX))
-            .cloned()
-            .collect();
+        let events = tended.iter().filter(|(charge, _)| charge.replays_of.is_none());
+        let events: Vec<_> = events.map(|(charge, state)| (&*charge.name, state)).collect();
+        let names = events.iter().flat_map(|(_, state)| &state.groups).map(|group| &group.name);
+        let found: BTreeSet<_> =
+            names.filter(|name| name.starts_with(GROUP_PREFIX)).cloned().collect();
         // A stream that is being migrated can be missing from one listing.
         let mut required = std::mem::replace(&mut self.rule_groups, found);
         required.extend(self.rule_groups.iter().cloned());
@@ -266,18 +230,11 @@ impl Keeper {
 
         let (redis, required) = (&self.context.redis, &Vec::from_iter(&required));
         let trims =
-            tended
-                .iter()
-                .filter(|(_, state)| state.length > 0)
-                .map(|(charge, _)| async move {
-                    let required = if charge.replays_of.is_none() {
-                        &required[..]
-                    } else {
-                        &[]
-                    };
-                    let trimmed = upkeep::trim(redis, &charge.name, required).await;
-                    trimmed.with_context(|| format!("cannot trim {}", charge.name))
-                });
+            tended.iter().filter(|(_, state)| state.length > 0).map(|(charge, _)| async move {
+                let required = if charge.replays_of.is_none() { &required[..] } else { &[] };
+                let trimmed = upkeep::trim(redis, &charge.name, required).await;
+                trimmed.with_context(|| format!("cannot trim {}", charge.name))
+            });
         join_all(trims).await.into_iter().collect()
     }
 }

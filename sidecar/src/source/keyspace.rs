@@ -95,17 +95,11 @@ impl Listener {
             anyhow::Ok(connection.split())
         };
         let (mut sink, mut messages) = timeout(RESPONSE_TIMEOUT, open).await??;
-        self.subscribed
-            .lock()
-            .expect("not poisoned")
-            .insert(node.clone());
+        self.subscribed.lock().expect("not poisoned").insert(node.clone());
 
         let receive = async {
             loop {
-                let message = messages
-                    .next()
-                    .await
-                    .context("the subscription was closed")?;
+                let message = messages.next().await.context("the subscription was closed")?;
                 if let Some(reason) = channels.get(message.get_channel_name()) {
                     self.announce(*reason, message.get_payload_bytes(), node);
                 }
@@ -140,11 +134,7 @@ impl Listener {
             } else if inbox.has_room_for_notification() {
                 inbox.push_fresh(vec![Job::notified(event.clone())]);
             } else if self.overflow_log.admit().is_some() {
-                report_gap(
-                    inbox,
-                    &node.to_string(),
-                    "too many notifications are waiting",
-                );
+                report_gap(inbox, &node.to_string(), "too many notifications are waiting");
             }
         }
     }

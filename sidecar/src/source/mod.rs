@@ -41,10 +41,5 @@ pub struct Context {
 /// Says, in the same words wherever it is found out, that events may have been lost.
 fn report_gap(inbox: &Inbox, place: &str, cause: &str) {
     inbox.metrics.gaps.inc();
-    tracing::error!(
-        rule = inbox.rule.name,
-        place,
-        cause,
-        "gap: events may have been lost"
-    );
+    tracing::error!(rule = inbox.rule.name, place, cause, "gap: events may have been lost");
 }

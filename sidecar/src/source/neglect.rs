@@ -51,23 +51,10 @@ async fn suspects<'a>(
     required: &'a BTreeSet<String>,
 ) -> Vec<&'a str> {
     let is_absent = |name: &&String| state.groups.iter().all(|group| group.name != **name);
-    let mut suspects: Vec<&str> = required
-        .iter()
-        .filter(is_absent)
-        .map(String::as_str)
-        .collect();
-    let is_ours = |name: &str| {
-        context
-            .inboxes
-            .iter()
-            .any(|inbox| inbox.rule.group() == name)
-    };
+    let mut suspects: Vec<&str> = required.iter().filter(is_absent).map(String::as_str).collect();
+    let is_ours = |name: &str| context.inboxes.iter().any(|inbox| inbox.rule.group() == name);
     suspects.retain(|name| !is_ours(name));
-    for group in state
-        .groups
-        .iter()
-        .filter(|g| g.backlog() > 0 && !is_ours(&g.name))
-    {
+    for group in state.groups.iter().filter(|g| g.backlog() > 0 && !is_ours(&g.name)) {
         if let Ok(idle) = streams::idle(&context.redis, stream, &group.name).await
             && idle.is_none_or(|idle| idle > 2 * context.claim_after)
         {

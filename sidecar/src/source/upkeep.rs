@@ -27,10 +27,7 @@ pub async fn trim(redis: &Deployment, stream: &str, required: &[&String]) -> Red
     static TRIM: Script = Script::new(include_str!("trim.lua"));
     // Under steady load there is always a little more, which can wait for the next round.
     for _ in 0..200 {
-        if !redis
-            .eval::<bool>(&TRIM, &[stream.as_bytes()], required)
-            .await?
-        {
+        if !redis.eval::<bool>(&TRIM, &[stream.as_bytes()], required).await? {
             break;
         }
     }

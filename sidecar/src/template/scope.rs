@@ -18,12 +18,7 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(rule: &'a str, glob: &'a Glob, event: &'a Event) -> Self {
-        Self {
-            rule,
-            glob,
-            event,
-            captures: OnceCell::new(),
-        }
+        Self { rule, glob, event, captures: OnceCell::new() }
     }
 
     pub(super) fn get(&self, variable: &Variable) -> Result<Cow<'a, [u8]>, RenderError> {

@@ -7,10 +7,7 @@ use super::*;
 use crate::event::Event;
 
 fn event(key: &[u8], value: &str) -> Event {
-    Event {
-        value: Some(value.into()),
-        ..Event::new(0, Reason::Expired, key.to_vec())
-    }
+    Event { value: Some(value.into()), ..Event::new(0, Reason::Expired, key.to_vec()) }
 }
 
 fn render(template: &str, event: &Event) -> Result<Vec<u8>, RenderError> {
@@ -45,10 +42,7 @@ fn paths_reach_into_json_and_keep_a_numbers_digits() {
     }
     for undefined in ["value.no", "value.other", "value.uid.x", "member"] {
         let error = render(&format!("{{{{ {undefined} }}}}"), &event).unwrap_err();
-        assert_eq!(
-            error.0,
-            format!("`{undefined}` is undefined for this event")
-        );
+        assert_eq!(error.0, format!("`{undefined}` is undefined for this event"));
     }
 }
 
@@ -85,10 +79,7 @@ fn a_key_cannot_change_the_shape_of_a_url() {
         assert!(url(template, key.as_bytes()).is_err(), "{key}");
     }
     assert!(url("http://h/.{{ captures[0] }}", b"order:.").is_err());
-    assert_eq!(
-        url("http://h/?k={{ captures[0] }}", b"order:..").unwrap(),
-        "http://h/?k=.."
-    );
+    assert_eq!(url("http://h/?k={{ captures[0] }}", b"order:..").unwrap(), "http://h/?k=..");
 }
 
 #[test]

@@ -134,7 +134,5 @@ async fn oldest_pending_ms(redis: &Deployment, stream: &str, group: &str) -> Red
 }
 
 pub async fn length(redis: &Deployment, stream: &str) -> RedisResult<u64> {
-    redis
-        .query(stream.as_bytes(), cmd("XLEN").arg(stream))
-        .await
+    redis.query(stream.as_bytes(), cmd("XLEN").arg(stream)).await
 }

@@ -135,22 +135,17 @@ fn outcome(rule: &Rule, event: &Event) -> Outcome {
     }
     match rule.plan(event) {
         Ok(plan) => Outcome::Triggered { steps: steps(plan) },
-        Err(error) if rule.needs_value() && event.value.is_none() => Outcome::DeadLetter {
-            why: format!("{error}; try --value"),
-        },
+        Err(error) if rule.needs_value() && event.value.is_none() => {
+            Outcome::DeadLetter { why: format!("{error}; try --value") }
+        }
         Err(error) => Outcome::DeadLetter { why: error.0 },
     }
 }
 
 fn steps(plan: Plan) -> Vec<String> {
     let request = |method, Request { url, headers }| {
-        let headers = headers
-            .iter()
-            .map(|(name, value)| format!("{name}: {value}"));
-        [format!("{method} {url}")]
-            .into_iter()
-            .chain(headers)
-            .collect()
+        let headers = headers.iter().map(|(name, value)| format!("{name}: {value}"));
+        [format!("{method} {url}")].into_iter().chain(headers).collect()
     };
     match plan {
         Plan::Webhook(webhook) => request("POST", webhook),
@@ -177,11 +172,7 @@ fn verdict(trials: &[Trial]) -> Verdict {
     let any = |is: fn(&Outcome) -> bool| trials.iter().any(|trial| is(&trial.outcome));
     let triggers = any(|outcome| matches!(outcome, Outcome::Triggered { .. }));
     let dies = any(|outcome| matches!(outcome, Outcome::DeadLetter { .. }));
-    if triggers && !dies {
-        Verdict::Fine
-    } else {
-        Verdict::Faulty
-    }
+    if triggers && !dies { Verdict::Fine } else { Verdict::Faulty }
 }
 
 fn reasons(rule: &Rule) -> Vec<&'static str> {

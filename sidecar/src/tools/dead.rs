@@ -104,9 +104,7 @@ impl List {
     async fn run(self) -> Result {
         let connected = self.target.connect().await?;
         let rules = match &self.rule {
-            Some(rule) => ensure_known(&connected, rule)
-                .await
-                .map(|()| vec![rule.clone()])?,
+            Some(rule) => ensure_known(&connected, rule).await.map(|()| vec![rule.clone()])?,
             None => known_rules(&connected).await?,
         };
         if rules.is_empty() {
@@ -122,16 +120,9 @@ impl List {
         let out = &mut io::stdout();
         if !self.json {
             let total = backlog::length(redis, &dead::stream(rule)).await?;
-            writeln!(
-                out,
-                "{}: {}",
-                printable(rule),
-                counted(total, "dead letter")
-            )?;
+            writeln!(out, "{}: {}", printable(rule), counted(total, "dead letter"))?;
         }
-        let mut room = self
-            .limit
-            .unwrap_or(if self.json { usize::MAX } else { 20 });
+        let mut room = self.limit.unwrap_or(if self.json { usize::MAX } else { 20 });
         let mut pages = Pages::new(redis, rule, &self.matching).await?;
         while let Some(page) = pages.next().await? {
             for entry in page {

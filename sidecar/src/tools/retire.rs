@@ -85,10 +85,7 @@ impl Args {
         let verb = if self.apply { "Dropped" } else { "Would drop" };
         let (name, events) = (text::printable(name), counted(waiting, "waiting event"));
         let streams = counted(group.streams.len() as u64, "stream");
-        writeln!(
-            out,
-            "{verb} the group {name} from {streams}, with {events}."
-        )?;
+        writeln!(out, "{verb} the group {name} from {streams}, with {events}.")?;
         if group.dead_letters > 0 {
             let letters = counted(group.dead_letters, "dead letter");
             writeln!(out, "`ebbtide dead` still has {letters} of its.")?;

@@ -14,8 +14,6 @@ use crate::{
     rule::Rule,
 };
 
-
-
 #[derive(Debug, clap::Args)]
 pub struct ConfigFile {
     /// The sidecar's config [default: ./ebbtide.toml]
@@ -64,14 +62,8 @@ impl Target {
         };
         let redis = Deployment::new(&servers).map_err(usage)?;
         redis.refresh().await?;
-        let (source, rules) = config
-            .map(|c| (c.redis.source, c.rules))
-            .unwrap_or_default();
-        Ok(Connected {
-            redis,
-            source,
-            rules,
-        })
+        let (source, rules) = config.map(|c| (c.redis.source, c.rules)).unwrap_or_default();
+        Ok(Connected { redis, source, rules })
     }
 }
 

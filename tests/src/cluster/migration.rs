@@ -53,15 +53,8 @@ impl Cluster {
     pub fn migrate_atomically(&self, slots: RangeInclusive<u16>, to: usize) {
         let (first, last) = slots.into_inner();
         if self.nodes[to].binary().is_valkey() {
-            let command = cmd![
-                "CLUSTER",
-                "MIGRATESLOTS",
-                "SLOTSRANGE",
-                first,
-                last,
-                "NODE",
-                self.id(to)
-            ];
+            let command =
+                cmd!["CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", first, last, "NODE", self.id(to)];
             self.nodes[self.owner(first)].run(command);
         } else {
             self.nodes[to].run(cmd!["CLUSTER", "MIGRATION", "IMPORT", first, last]);

@@ -25,21 +25,12 @@ impl Cluster {
             .set("cluster-enabled", "yes")
             .set("cluster-allow-replica-migration", "no")
             .set("cluster-require-full-coverage", "no");
-        let mut cluster = Self {
-            nodes: Vec::new(),
-            options,
-            bus_ports: Vec::new(),
-        };
+        let mut cluster = Self { nodes: Vec::new(), options, bus_ports: Vec::new() };
         let boundary = |n: usize| n * usize::from(SLOTS) / primaries;
         for n in 0..primaries {
             let node = cluster.start_node();
             node.run(cmd!["CLUSTER", "SET-CONFIG-EPOCH", n + 1]);
-            node.run(cmd![
-                "CLUSTER",
-                "ADDSLOTSRANGE",
-                boundary(n),
-                boundary(n + 1) - 1
-            ]);
+            node.run(cmd!["CLUSTER", "ADDSLOTSRANGE", boundary(n), boundary(n + 1) - 1]);
         }
         for _ in 0..primaries * replicas {
             cluster.start_node();
@@ -136,10 +127,7 @@ impl Cluster {
     #[track_caller]
     pub fn owner(&self, slot: u16) -> usize {
         let map = slot_map(self.running().next().expect("a running node"));
-        let (_, port) = map
-            .iter()
-            .find(|(slots, _)| slots.contains(&slot))
-            .expect("an owner");
+        let (_, port) = map.iter().find(|(slots, _)| slots.contains(&slot)).expect("an owner");
         self.position(*port)
     }
 
@@ -199,8 +187,7 @@ impl Cluster {
     #[track_caller]
     fn start_node(&mut self) -> &Server {
         let bus = Port::reserve();
-        self.nodes
-            .push(self.options.clone().set("cluster-port", &bus).start());
+        self.nodes.push(self.options.clone().set("cluster-port", &bus).start());
         self.bus_ports.push(bus);
         self.nodes.last().unwrap()
     }
@@ -208,27 +195,14 @@ impl Cluster {
     /// Introduces every pair, which is much quicker than gossip.
     #[track_caller]
     fn introduce_all(&self) {
-        let members = || {
-            self.nodes
-                .iter()
-                .zip(&self.bus_ports)
-                .filter(|(node, _)| node.is_running())
-        };
+        let members =
+            || self.nodes.iter().zip(&self.bus_ports).filter(|(node, _)| node.is_running());
         for (n, (node, _)) in members().enumerate() {
             for (other, bus) in members().take(n) {
-                node.run(cmd![
-                    "CLUSTER",
-                    "MEET",
-                    "127.0.0.1",
-                    other.port(),
-                    bus.number()
-                ]);
+                node.run(cmd!["CLUSTER", "MEET", "127.0.0.1", other.port(), bus.number()]);
             }
         }
-        let ids: Vec<_> = self
-            .running()
-            .map(|node| node.run("CLUSTER MYID"))
-            .collect();
+        let ids: Vec<_> = self.running().map(|node| node.run("CLUSTER MYID")).collect();
         wait_until("the nodes know each other", || {
             self.running().all(|node| {
                 let known = node.run("CLUSTER NODES");
@@ -239,10 +213,7 @@ impl Cluster {
 
     #[track_caller]
     fn position(&self, port: u16) -> usize {
-        self.nodes
-            .iter()
-            .position(|node| node.port() == port)
-            .expect("a node of this cluster")
+        self.nodes.iter().position(|node| node.port() == port).expect("a node of this cluster")
     }
 }
 

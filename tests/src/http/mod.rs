@@ -50,15 +50,8 @@ impl Handler {
             in_flight: 0,
             most_in_flight: 0,
         };
-        let shared = Arc::new(Shared {
-            state: state.into(),
-            stopped: Condvar::new(),
-        });
-        let mut handler = Self {
-            port: Port::reserve(),
-            shared,
-            acceptor: None,
-        };
+        let shared = Arc::new(Shared { state: state.into(), stopped: Condvar::new() });
+        let mut handler = Self { port: Port::reserve(), shared, acceptor: None };
         handler.start_again();
         handler
     }
@@ -111,14 +104,7 @@ impl Handler {
 
     /// The requests after the first `skipped`.
     pub fn requests_from(&self, skipped: usize) -> Vec<Request> {
-        self.shared
-            .state
-            .lock()
-            .requests
-            .iter()
-            .skip(skipped)
-            .cloned()
-            .collect()
+        self.shared.state.lock().requests.iter().skip(skipped).cloned().collect()
     }
 
     /// Waits for at least `count` requests.
@@ -126,11 +112,7 @@ impl Handler {
     pub fn wait_for_requests(&self, count: usize) -> Vec<Request> {
         wait_within(PATIENCE, || (self.count() >= count).then_some(()));
         let requests = self.requests();
-        assert!(
-            requests.len() >= count,
-            "only {} of {count} requests came",
-            requests.len()
-        );
+        assert!(requests.len() >= count, "only {} of {count} requests came", requests.len());
         requests
     }
 
@@ -157,11 +139,7 @@ impl Shared {
             let shared = self.clone();
             thread::spawn(move || {
                 shared.serve(&connection).ok();
-                shared
-                    .state
-                    .lock()
-                    .connections
-                    .retain(|other| !Arc::ptr_eq(other, &connection));
+                shared.state.lock().connections.retain(|other| !Arc::ptr_eq(other, &connection));
             });
         }
     }
@@ -182,8 +160,7 @@ impl Shared {
             let response = script(&request);
             let mut state = self.state.lock();
             if !response.delay.is_zero() {
-                self.stopped
-                    .wait_while_for(&mut state, |state| state.listening, response.delay);
+                self.stopped.wait_while_for(&mut state, |state| state.listening, response.delay);
             }
             state.in_flight -= 1;
             drop(state);

@@ -44,11 +44,7 @@ impl Server {
 
     fn prepare(options: Options) -> Self {
         let mut server = Self {
-            binary: options
-                .binary
-                .as_ref()
-                .unwrap_or_else(|| Binary::chosen())
-                .clone(),
+            binary: options.binary.as_ref().unwrap_or_else(|| Binary::chosen()).clone(),
             options,
             port: Port::reserve(),
             runs: Vec::new(),
@@ -85,9 +81,7 @@ impl Server {
     pub fn try_start_again(&mut self) -> Result<(), String> {
         assert!(!self.running, "the server is running already");
         let mut command = self.binary.command();
-        command
-            .arg(self.dir().join(CONFIGURATION))
-            .args(&self.options.arguments);
+        command.arg(self.dir().join(CONFIGURATION)).args(&self.options.arguments);
         self.runs.push(Process::spawn(&mut command));
         self.running = true;
         wait_for("the server starts", || {
@@ -96,9 +90,7 @@ impl Server {
                 return Some(Err(self.process().output()));
             }
             let reply = self.try_client().ok()?.call("PING").ok()?;
-            let loading = reply
-                .error()
-                .is_some_and(|error| error.starts_with("LOADING"));
+            let loading = reply.error().is_some_and(|error| error.starts_with("LOADING"));
             (!loading).then_some(Ok(()))
         })
     }
@@ -219,9 +211,7 @@ impl Server {
     /// The connection behind [`Self::run`], which is opened again after a restart.
     #[track_caller]
     pub(crate) fn connected(&self) -> MappedMutexGuard<'_, Client> {
-        MutexGuard::map(self.own_client.lock(), |slot| {
-            slot.get_or_insert_with(|| self.client())
-        })
+        MutexGuard::map(self.own_client.lock(), |slot| slot.get_or_insert_with(|| self.client()))
     }
 
     /// See [`Client::run`].
@@ -267,22 +257,14 @@ impl Server {
     /// A number from `INFO`, the module's or the server's.
     #[track_caller]
     pub fn stat(&self, field: &str) -> i64 {
-        self.info(if field.starts_with("ebb_") {
-            "ebb"
-        } else {
-            "default"
-        })
-        .int(field)
+        self.info(if field.starts_with("ebb_") { "ebb" } else { "default" }).int(field)
     }
 
     /// Waits until a number in `INFO` is `expected`.
     #[track_caller]
     pub fn wait_for_stat(&self, field: &str, expected: i64) {
         if wait_within(PATIENCE, || (self.stat(field) == expected).then_some(())).is_none() {
-            panic!(
-                "{field} is {}, and never became {expected}",
-                self.stat(field)
-            );
+            panic!("{field} is {}, and never became {expected}", self.stat(field));
         }
     }
 
@@ -317,9 +299,8 @@ impl Drop for Server {
         }
         if !panicking() {
             let log = self.log();
-            let fault = log
-                .lines()
-                .find(|line| SIGNS_OF_A_FAULT.iter().any(|sign| line.contains(sign)));
+            let fault =
+                log.lines().find(|line| SIGNS_OF_A_FAULT.iter().any(|sign| line.contains(sign)));
             assert!(!died, "{} died", self.binary);
             assert!(fault.is_none(), "{} logged {fault:?}", self.binary);
         }

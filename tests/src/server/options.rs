@@ -62,8 +62,7 @@ impl Options {
 
     /// Command-line arguments.
     pub fn args(mut self, arguments: impl IntoIterator<Item: Display>) -> Self {
-        self.arguments
-            .extend(arguments.into_iter().map(|argument| argument.to_string()));
+        self.arguments.extend(arguments.into_iter().map(|argument| argument.to_string()));
         self
     }
 
@@ -100,9 +99,7 @@ impl Options {
     }
 
     pub(super) fn configuration(&self, port: u16, dir: &Path) -> String {
-        let module = self
-            .module
-            .then(|| format!("loadmodule {:?}\n", module_path()));
+        let module = self.module.then(|| format!("loadmodule {:?}\n", module_path()));
         let (module, lines) = (module.unwrap_or_default(), self.lines.join("\n"));
         format!("port {port}\ndir {dir:?}\npidfile server.pid\n{DEFAULTS}{module}{lines}\n")
     }

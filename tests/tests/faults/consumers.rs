@@ -37,10 +37,7 @@ pub struct Consumers {
 
 impl Consumers {
     pub fn start(redis_url: &str) -> Self {
-        let (calls, flaky) = (
-            Arc::<Mutex<Vec<_>>>::default(),
-            Arc::<AtomicBool>::default(),
-        );
+        let (calls, flaky) = (Arc::<Mutex<Vec<_>>>::default(), Arc::<AtomicBool>::default());
         let handler = Handler::scripted({
             let (calls, flaky) = (calls.clone(), flaky.clone());
             move |request| {
@@ -51,12 +48,7 @@ impl Consumers {
             }
         });
         let config = config(redis_url, &handler.url());
-        Self {
-            sidecars: [(); 2].map(|()| Sidecar::start(&config)),
-            handler,
-            calls,
-            flaky,
-        }
+        Self { sidecars: [(); 2].map(|()| Sidecar::start(&config)), handler, calls, flaky }
     }
 
     pub fn calls(&self) -> MutexGuard<'_, Vec<Call>> {
@@ -70,14 +62,8 @@ impl Consumers {
     /// Deals every fault once, in random order, then again until the run is `over`.
     pub fn suffer(&mut self, mut rng: SmallRng, over: &AtomicBool) -> BTreeMap<Fault, u64> {
         use Fault::*;
-        let mut deck = [
-            KillSidecar,
-            KillBothSidecars,
-            StopSidecar,
-            FreezeSidecar,
-            HandlerDown,
-            HandlerFlaky,
-        ];
+        let mut deck =
+            [KillSidecar, KillBothSidecars, StopSidecar, FreezeSidecar, HandlerDown, HandlerFlaky];
         let mut counts = BTreeMap::new();
         loop {
             deck.shuffle(&mut rng);

@@ -35,21 +35,11 @@ pub fn inflict(
     enough: impl Fn(u64) -> bool,
 ) -> BTreeMap<Fault, u64> {
     use Fault::*;
-    let mut deck = vec![
-        PauseWrites,
-        FreezePrimary,
-        CrashPrimary,
-        CrashReplica,
-        Failover,
-        LossyFailover,
-    ];
+    let mut deck =
+        vec![PauseWrites, FreezePrimary, CrashPrimary, CrashReplica, Failover, LossyFailover];
     if topology.as_cluster().is_some() {
         deck.push(ClassicReshard);
-        deck.extend(
-            Binary::chosen()
-                .migrates_atomically()
-                .then_some(AtomicReshard),
-        );
+        deck.extend(Binary::chosen().migrates_atomically().then_some(AtomicReshard));
     }
     let mut counts = BTreeMap::new();
     loop {
@@ -99,10 +89,7 @@ impl Fault {
                 // The restart reads a file that is all commands, or was rewritten in either form.
                 if let Some(preamble) = [None, Some("yes"), Some("no")].choose(rng).unwrap() {
                     let node = topology.primary(shard);
-                    ask(
-                        node,
-                        cmd!["CONFIG", "SET", "aof-use-rdb-preamble", preamble],
-                    );
+                    ask(node, cmd!["CONFIG", "SET", "aof-use-rdb-preamble", preamble]);
                     wait_for_append_only_file(node);
                     // This is refused only if the server has just begun a rewrite of its own.
                     node.client().try_run("BGREWRITEAOF");
@@ -139,9 +126,7 @@ impl Fault {
             Self::ClassicReshard => {
                 let cluster = topology.as_cluster().unwrap();
                 let (slots, to) = choose_move(topology, cluster, rng);
-                slots
-                    .iter()
-                    .for_each(|slot| cluster.begin_migration(*slot, to));
+                slots.iter().for_each(|slot| cluster.begin_migration(*slot, to));
                 sleep(lasting);
                 for slot in slots {
                     let started = now_ms();
@@ -182,8 +167,5 @@ fn choose_move(topology: &Topology, cluster: &Cluster, rng: &mut SmallRng) -> (V
     slots.dedup();
     slots.shuffle(rng);
     let primaries = topology.shards.iter().map(|shard| shard.primary);
-    (
-        slots,
-        primaries.filter(|node| *node != from).choose(rng).unwrap(),
-    )
+    (slots, primaries.filter(|node| *node != from).choose(rng).unwrap())
 }

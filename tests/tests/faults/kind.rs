@@ -87,14 +87,8 @@ impl Kind {
         let key = self.key(number);
         let terms = match expiry {
             Expiry::At(deadline) => cmd!["PXAT", deadline],
-            Expiry::After {
-                ttl,
-                jitter_percent: 0,
-            } => cmd!["PX", ttl],
-            Expiry::After {
-                ttl,
-                jitter_percent,
-            } => cmd!["PX", ttl, "JITTER", jitter_percent],
+            Expiry::After { ttl, jitter_percent: 0 } => cmd!["PX", ttl],
+            Expiry::After { ttl, jitter_percent } => cmd!["PX", ttl, "JITTER", jitter_percent],
         };
         let with_terms = |start: Cmd, end: &[u64]| match self.list_of_one() {
             Some((_, list)) => start.args(&terms.0).args([list, "1"]).args(end),
@@ -109,15 +103,7 @@ impl Kind {
             (Self::SetMember, _) => with_terms(cmd!["EBB.SADDEX", key], &[number]),
             (Self::ZsetMember, _) => with_terms(cmd!["EBB.ZADDEX", key], &[value, number]),
             (Self::Cache, Expiry::At(end)) => {
-                cmd![
-                    "EBB.SET",
-                    key,
-                    value,
-                    "PXAT",
-                    end - STALE_MS,
-                    "STALE",
-                    STALE_MS
-                ]
+                cmd!["EBB.SET", key, value, "PXAT", end - STALE_MS, "STALE", STALE_MS]
             }
             (Self::List, Expiry::At(at)) => fill(at, cmd!["RPUSH", value]),
             (Self::Hash, Expiry::At(at)) => fill(at, cmd!["HSET", "f", value]),

@@ -26,10 +26,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(server: &Binary) -> Self {
-        Self {
-            hears_afterwards: !server.captures_values(),
-            ..Self::default()
-        }
+        Self { hears_afterwards: !server.captures_values(), ..Self::default() }
     }
 
     pub fn last_deadline(&self) -> i64 {

@@ -93,10 +93,7 @@ fn run(mut topology: Topology) {
     println!("{:#?}", verdict.figures);
     let delays = &verdict.delays_ms;
     let delay = |percent| delays.get(delays.len().saturating_sub(1) * percent / 100);
-    println!(
-        "delay at 50%, 99% and 100%: {:?} ms",
-        [50, 99, 100].map(|n| delay(n).unwrap_or(&0))
-    );
+    println!("delay at 50%, 99% and 100%: {:?} ms", [50, 99, 100].map(|n| delay(n).unwrap_or(&0)));
     let account = verdict.account(&ledger, &calls);
     assert!(verdict.violations.is_empty(), "{plan}\n{account}");
     assert!(leftovers.is_empty(), "{plan} left {leftovers:?}");
@@ -111,11 +108,7 @@ fn drain(topology: &Topology, consumers: &Consumers) -> Vec<String> {
     loop {
         let undone = topology.work_left();
         // An event can be between two streams while they are looked at.
-        quiet_rounds = if undone.is_empty() {
-            quiet_rounds + 1
-        } else {
-            0
-        };
+        quiet_rounds = if undone.is_empty() { quiet_rounds + 1 } else { 0 };
         if consumers.call_count() > calls {
             (calls, progressed) = (consumers.call_count(), Instant::now());
         }

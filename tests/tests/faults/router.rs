@@ -33,11 +33,7 @@ type Batches = BTreeMap<usize, Vec<(usize, bool)>>;
 
 impl Router {
     pub fn new(nodes: Vec<SocketAddr>) -> Self {
-        Self {
-            nodes,
-            connections: HashMap::new(),
-            owners: HashMap::new(),
-        }
+        Self { nodes, connections: HashMap::new(), owners: HashMap::new() }
     }
 
     pub fn run(&mut self, commands: &[(u16, Cmd)]) -> Vec<Outcome> {
@@ -78,11 +74,7 @@ impl Router {
                         Some(_) if replicated => Ack::Replicated,
                         Some(_) => Ack::Primary,
                     };
-                    let receipt = Receipt {
-                        sent,
-                        answered,
-                        ack,
-                    };
+                    let receipt = Receipt { sent, answered, ack };
                     outcomes[position] = Outcome::Sent(receipt, reply);
                 }
             }

@@ -36,9 +36,8 @@ impl Topology {
     /// Failovers happen only on command, so that a slow machine causes none behind the ledger's back.
     pub fn cluster() -> Self {
         // Nodes refuse to vote on one primary twice within two timeouts.
-        let options = options()
-            .set("cluster-replica-no-failover", "yes")
-            .set("cluster-node-timeout", 4000);
+        let options =
+            options().set("cluster-replica-no-failover", "yes").set("cluster-node-timeout", 4000);
         let cluster = Cluster::start(options, CLUSTER_SHARDS, 1);
         Self::of(Servers::Cluster(cluster.into()))
     }
@@ -49,22 +48,16 @@ impl Topology {
         replica.run("CONFIG REWRITE");
         let sentinel = Sentinel::watch(&primary);
         let never = cmd!["down-after-milliseconds", 600_000];
-        sentinel
-            .server
-            .run(cmd!["SENTINEL", "SET", Sentinel::SERVICE].args(never.0));
+        sentinel.server.run(cmd!["SENTINEL", "SET", Sentinel::SERVICE].args(never.0));
         Self::of(Servers::Watched(vec![primary, replica], sentinel.into()))
     }
 
     fn of(servers: Servers) -> Self {
-        let mut topology = Self {
-            servers,
-            shards: Vec::new(),
-        };
+        let mut topology = Self { servers, shards: Vec::new() };
         let shards = topology.nodes().len() / 2;
-        topology.shards.extend((0..shards).map(|primary| Shard {
-            primary,
-            replica: shards + primary,
-        }));
+        topology
+            .shards
+            .extend((0..shards).map(|primary| Shard { primary, replica: shards + primary }));
         topology.wait_until_whole();
         topology
     }
@@ -123,27 +116,18 @@ impl Topology {
             Servers::Cluster(cluster) => cluster.take_over(replica),
             Servers::Watched(_, sentinel) => sentinel.fail_over(),
         }
-        self.shards[shard] = Shard {
-            primary: replica,
-            replica: primary,
-        };
+        self.shards[shard] = Shard { primary: replica, replica: primary };
         before_rejoining(self.node_mut(primary));
         // Sentinel would do this too, but only after some seconds.
         if let Servers::Watched(nodes, _) = &self.servers {
-            ask(
-                &nodes[primary],
-                cmd!["REPLICAOF", "127.0.0.1", nodes[replica].port()],
-            );
+            ask(&nodes[primary], cmd!["REPLICAOF", "127.0.0.1", nodes[replica].port()]);
             ask(&nodes[primary], "CONFIG REWRITE");
         }
     }
 
     /// Waits until the replica has all that its primary has written by now.
     pub fn catch_up(&self, shard: usize) {
-        let (primary, replica) = (
-            self.primary(shard),
-            &self.nodes()[self.shards[shard].replica],
-        );
+        let (primary, replica) = (self.primary(shard), &self.nodes()[self.shards[shard].replica]);
         wait_until("the replica is linked to its primary", || {
             let (theirs, ours) = (info(primary, "replication"), info(replica, "replication"));
             ours.get("master_link_status") == Some("up")
@@ -171,19 +155,13 @@ impl Topology {
         for primary in (0..self.shards.len()).map(|shard| self.primary(shard)) {
             let scheduled = info(primary, "ebb").int("ebb_scheduled_keys");
             let streams = ask(primary, "KEYS ebb:*");
-            let length = |name: &Reply| {
-                (
-                    name.text().to_owned(),
-                    ask(primary, cmd!["XLEN", name]).int(),
-                )
-            };
+            let length =
+                |name: &Reply| (name.text().to_owned(), ask(primary, cmd!["XLEN", name]).int());
             let counts = streams.items().iter().map(length);
             let counts = counts.chain([("the schedule".into(), scheduled)]);
             let port = primary.port();
             left.extend(
-                counts
-                    .filter(|(_, n)| *n > 0)
-                    .map(|(name, n)| format!("{n} in {name} on {port}")),
+                counts.filter(|(_, n)| *n > 0).map(|(name, n)| format!("{n} in {name} on {port}")),
             );
         }
         left
@@ -198,11 +176,7 @@ impl Topology {
             for node in pair {
                 assert_eq!(ask(node, "DEBUG DIGEST"), digest, "the replica's digest");
                 ask(node, "DEBUG RELOAD");
-                assert_eq!(
-                    ask(node, "DEBUG DIGEST"),
-                    digest,
-                    "the digest after a reload"
-                );
+                assert_eq!(ask(node, "DEBUG DIGEST"), digest, "the digest after a reload");
             }
         }
     }
@@ -211,9 +185,7 @@ impl Topology {
 /// Runs a command on a connection of its own, since Sentinel cuts those of a node that it changes.
 pub fn ask(node: &Server, command: impl Into<Cmd>) -> Reply {
     let command = command.into();
-    let reply = wait_for("the node answers", || {
-        node.try_client().ok()?.call(&command).ok()
-    });
+    let reply = wait_for("the node answers", || node.try_client().ok()?.call(&command).ok());
     assert!(reply.error().is_none(), "{command:?} gave {reply:?}");
     reply
 }

@@ -138,10 +138,9 @@ impl Writer {
         let kind = pick(&Kind::MIX, &mut self.rng);
         let ttl = self.rng.random_range(TTL_MS);
         let expiry = match self.rng.random_range(0..4) {
-            0 if kind.takes_ttl() => Expiry::After {
-                ttl,
-                jitter_percent: if kind.takes_jitter() { 10 } else { 0 },
-            },
+            0 if kind.takes_ttl() => {
+                Expiry::After { ttl, jitter_percent: if kind.takes_jitter() { 10 } else { 0 } }
+            }
             // Deadlines that coincide make small storms.
             1 => Expiry::At((now + ttl) / 500 * 500 + 500),
             _ => Expiry::At(now + ttl),
@@ -162,10 +161,7 @@ impl Writer {
             Verb::Overwrite => Some(entry.first.value + 1),
             _ => None,
         };
-        let second = value.map(|value| Version {
-            deadline: deadline..=deadline,
-            value,
-        });
+        let second = value.map(|value| Version { deadline: deadline..=deadline, value });
         (number, Step::Change(verb, second))
     }
 
@@ -182,10 +178,9 @@ impl Writer {
     fn note_write(&mut self, number: u64, kind: Kind, expiry: Expiry, written: Receipt) {
         let deadline = match expiry {
             Expiry::At(deadline) => as_set(kind, deadline, written),
-            Expiry::After {
-                ttl,
-                jitter_percent,
-            } => written.sent + ttl * (100 - jitter_percent) / 100..=written.answered + ttl,
+            Expiry::After { ttl, jitter_percent } => {
+                written.sent + ttl * (100 - jitter_percent) / 100..=written.answered + ttl
+            }
         };
         let due = *deadline.start();
         if written.ack == Ack::Replicated && written.answered < due {
@@ -201,17 +196,8 @@ impl Writer {
                 self.agenda.insert((at, number));
             }
         }
-        let first = Version {
-            deadline,
-            value: first_value(number),
-        };
-        let entry = Entry {
-            number,
-            kind,
-            first,
-            written,
-            change: None,
-        };
+        let first = Version { deadline, value: first_value(number) };
+        let entry = Entry { number, kind, first, written, change: None };
         self.entries.insert(number, entry);
     }
 
@@ -235,23 +221,15 @@ impl Writer {
         if verb == Verb::Read || second.as_ref().is_some_and(lasts) {
             self.progress.expiries.fetch_add(1, Relaxed);
         }
-        entry.change = Some(Change {
-            verb,
-            receipt,
-            found: found.as_ref().map(is_positive),
-            second,
-        });
+        entry.change =
+            Some(Change { verb, receipt, found: found.as_ref().map(is_positive), second });
     }
 }
 
 /// A key that is given a deadline in the past is deleted without ever holding it, so the deadline
 /// in its event is the moment of the command.
 fn as_set(kind: Kind, deadline: i64, receipt: Receipt) -> Span {
-    if kind.is_member() {
-        deadline..=deadline
-    } else {
-        deadline..=deadline.max(receipt.answered)
-    }
+    if kind.is_member() { deadline..=deadline } else { deadline..=deadline.max(receipt.answered) }
 }
 
 fn first_value(number: u64) -> u64 {

@@ -18,10 +18,7 @@ pub struct Block {
 
 pub fn sections(page: &str) -> Vec<Section> {
     let text = fs::read_to_string(repository().join(page)).unwrap();
-    let section = |heading| Section {
-        title: format!("{page}: {heading}"),
-        blocks: Vec::new(),
-    };
+    let section = |heading| Section { title: format!("{page}: {heading}"), blocks: Vec::new() };
     let mut sections = vec![section("top")];
     let mut lines = text.lines();
     while let Some(line) = lines.next() {

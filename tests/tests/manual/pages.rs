@@ -45,9 +45,8 @@ fn follow_page(page: &str) {
 
 fn follow(section: &Section) {
     let conf = section.blocks.iter().filter(|block| block.label == "conf");
-    let settings = conf
-        .flat_map(|block| block.text.lines())
-        .filter(|line| !line.starts_with("loadmodule"));
+    let settings =
+        conf.flat_map(|block| block.text.lines()).filter(|line| !line.starts_with("loadmodule"));
     let server = settings.fold(Server::options(), |o, l| o.line(l)).start();
     let application = Handler::scripted(|_| Response::ok().body(APPLICATION_REPLY));
     let (mut sidecars, mut calls_application) = (Vec::new(), false);

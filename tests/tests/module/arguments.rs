@@ -11,11 +11,8 @@ fn random_arguments_harm_nothing_and_a_refusal_changes_nothing() {
         -9223372036854775808 18446744073709551616 1.5 1e400 nan inf -inf (1 [a - + * [ \\ FIELDS FIELDS MEMBERS MEMBERS \
         EX EXAT PXAT KEEPTTL PERSIST JITTER NX XX GT LT FNX FXX CH INCR STALE CEILING TOKEN LEASE RETRY COUNT MATCH \
         NOVALUES WITHVALUES WITHSCORES WITHSCORE BYSCORE BYLEX REV LIMIT";
-    let words: Vec<&[u8]> = words
-        .split(' ')
-        .map(str::as_bytes)
-        .chain([&b""[..], b"\0", b"\xff\r\n"])
-        .collect();
+    let words: Vec<&[u8]> =
+        words.split(' ').map(str::as_bytes).chain([&b""[..], b"\0", b"\xff\r\n"]).collect();
     // A transaction keeps timers from changing anything between the two digests.
     let digest = || Cmd::from("DEBUG DIGEST-VALUE H S Z cache missing");
     let mut client = primary.client();
@@ -69,10 +66,7 @@ fn a_command_with_no_arguments_gets_the_usual_error() {
     let server = Server::start();
     for name in command_names(&server) {
         if !["EBB.STREAMS", "EBB.RESETSTAT"].contains(&name.as_str()) {
-            assert!(
-                server.refused(&name).contains("wrong number of arguments"),
-                "{name}"
-            );
+            assert!(server.refused(&name).contains("wrong number of arguments"), "{name}");
         }
     }
 }
@@ -80,12 +74,7 @@ fn a_command_with_no_arguments_gets_the_usual_error() {
 #[test]
 fn a_mistake_at_the_end_of_a_command_undoes_nothing_because_nothing_was_done() {
     let server = Server::start();
-    server.multi([
-        "EBB.HSET h a 1",
-        "EBB.SADD s a",
-        "EBB.ZADD z inf a",
-        "EBB.SET c v EX 1000",
-    ]);
+    server.multi(["EBB.HSET h a 1", "EBB.SADD s a", "EBB.ZADD z inf a", "EBB.SET c v EX 1000"]);
     let before = server.digest();
     for command in [
         "HSET h b 1 c",
@@ -130,10 +119,7 @@ fn a_mistake_at_the_end_of_a_command_undoes_nothing_because_nothing_was_done() {
         "FORECAST 10000 1001",
         "FORECAST 9223372036854775807 10",
     ] {
-        assert!(
-            server.refused(format!("EBB.{command}")).starts_with("ERR "),
-            "{command}"
-        );
+        assert!(server.refused(format!("EBB.{command}")).starts_with("ERR "), "{command}");
         assert_eq!(server.digest(), before, "{command}");
     }
 }
@@ -170,15 +156,7 @@ fn a_pattern_full_of_stars_does_not_hang_the_server() {
     let pattern = "*a".repeat(40) + "b";
     let server = Server::options().set("ebb.events", &pattern).start();
     let name = "a".repeat(200);
-    server.pipeline([
-        cmd!["SET", name, "v", "EX", 1000],
-        cmd!["EBB.SADD", "s", name],
-    ]);
+    server.pipeline([cmd!["SET", name, "v", "EX", 1000], cmd!["EBB.SADD", "s", name]]);
     assert_eq!(server.stat("ebb_scheduled_keys"), 0);
-    assert_eq!(
-        server.run(cmd!["EBB.SSCAN", "s", 0, "MATCH", pattern])[1]
-            .items()
-            .len(),
-        0
-    );
+    assert_eq!(server.run(cmd!["EBB.SSCAN", "s", 0, "MATCH", pattern])[1].items().len(), 0);
 }

@@ -7,17 +7,11 @@ fn a_fresh_entry_is_served_and_the_keys_ttl_is_its_end() {
     let server = Server::start();
     assert!(server.run("EBB.GET k").is_nil());
     assert_eq!(server.run("EXISTS k"), 0);
-    assert_eq!(
-        server.run(cmd!["EBB.SET", "k", b"a\0\xff", "PXAT", FAR, "STALE", 5000]),
-        "OK"
-    );
+    assert_eq!(server.run(cmd!["EBB.SET", "k", b"a\0\xff", "PXAT", FAR, "STALE", 5000]), "OK");
     assert_eq!(server.run("PEXPIRETIME k"), FAR + 5000);
     assert_eq!(server.run("EBB.GET k").bytes(), b"a\0\xff");
     for mut client in [server.client(), server.resp3_client()] {
-        assert_eq!(
-            format!("{:?}", client.run("EBB.FETCH k")),
-            r#"["fresh", "a\x00\xff", nil]"#
-        );
+        assert_eq!(format!("{:?}", client.run("EBB.FETCH k")), r#"["fresh", "a\x00\xff", nil]"#);
     }
 }
 
@@ -41,10 +35,7 @@ fn an_entry_is_removed_unread_at_the_end_of_its_stale_window() {
     server.run("DEBUG SET-ACTIVE-EXPIRE 0");
     let end = server.multi(["EBB.SET k v PX 100 STALE 100", "PEXPIRETIME k"])[1].int();
     let event = server.wait_for_events(1).remove(0);
-    assert_eq!(
-        (event.reason(), event.key_type(), event.value()),
-        ("expired", "cache", Some("v"))
-    );
+    assert_eq!((event.reason(), event.key_type(), event.value()), ("expired", "cache", Some("v")));
     assert_eq!(event.deadline(), end);
     assert!(event.fired_at() >= end);
     assert_eq!(server.run("KEYS *"), ["ebb:events"]);
@@ -84,18 +75,11 @@ fn reading_slides_the_ttl_but_never_past_the_ceiling() {
 fn jitter_spreads_entries_that_are_filled_at_once() {
     let server = Server::start();
     let keys = names("k", 500);
-    for command in [
-        "EBB.SET KEY v EX 100000 JITTER 20",
-        "EBB.GETEX KEY EX 100000 JITTER 20",
-    ] {
+    for command in ["EBB.SET KEY v EX 100000 JITTER 20", "EBB.GETEX KEY EX 100000 JITTER 20"] {
         server.pipeline(keys.iter().map(|key| cmd!["EBB.SET", key, "v", "EX", 1000]));
         server.pipeline(keys.iter().map(|key| command.replace("KEY", key)));
-        let ttls = sorted(
-            server
-                .pipeline(keys.iter().map(|key| cmd!["TTL", key]))
-                .iter()
-                .map(Reply::int),
-        );
+        let ttls =
+            sorted(server.pipeline(keys.iter().map(|key| cmd!["TTL", key])).iter().map(Reply::int));
         assert!(
             (79_900..82_000).contains(&ttls[0]) && (98_000..=100_000).contains(&ttls[499]),
             "{command}: {ttls:?}"
@@ -124,25 +108,14 @@ fn an_entry_that_was_read_asks_once_for_a_refresh_and_an_unread_one_never() {
             ["fetched", "got", "unread", "refilled"]
                 .map(|key| cmd!["EBB.SET", key, "v", "PXAT", stale_at, "STALE", 100]),
         );
-        server.pipeline([
-            "EBB.FETCH fetched",
-            "EBB.GET got",
-            "EBB.GET got",
-            "EBB.GET refilled",
-        ]);
-        server.run(cmd![
-            "EBB.SET", "refilled", "v", "PXAT", stale_at, "STALE", 100
-        ]);
+        server.pipeline(["EBB.FETCH fetched", "EBB.GET got", "EBB.GET got", "EBB.GET refilled"]);
+        server.run(cmd!["EBB.SET", "refilled", "v", "PXAT", stale_at, "STALE", 100]);
         server
     });
     sleep_past(deadline + 300);
-    let (refreshes, expiries): (Vec<_>, Vec<_>) = all_events(&server)
-        .into_iter()
-        .partition(|event| event.reason() == "refresh");
-    assert_eq!(
-        subjects(&expiries),
-        ["fetched", "got", "refilled", "unread"]
-    );
+    let (refreshes, expiries): (Vec<_>, Vec<_>) =
+        all_events(&server).into_iter().partition(|event| event.reason() == "refresh");
+    assert_eq!(subjects(&expiries), ["fetched", "got", "refilled", "unread"]);
     assert_eq!(subjects(&refreshes), ["fetched", "got"]);
     for event in refreshes {
         assert_eq!(
@@ -176,12 +149,7 @@ fn readers_of_an_entry_that_was_slow_to_fill_get_one_token_before_it_lapses() {
             (!fetched[2].is_nil()).then_some(fetched)
         });
         assert_eq!(early.items()[..2], ["fresh", "v"]);
-        assert!(
-            server
-                .pipeline(["EBB.FETCH k"; 200])
-                .iter()
-                .all(|fetched| fetched[2].is_nil())
-        );
+        assert!(server.pipeline(["EBB.FETCH k"; 200]).iter().all(|fetched| fetched[2].is_nil()));
     });
 }
 
@@ -191,20 +159,10 @@ fn a_hit_replicates_nothing_and_is_served_at_maxmemory() {
     server.run("EBB.SET k v EX 1000");
     let mut watcher = server.client();
     watcher.run("WATCH k");
-    let written = || {
-        (
-            server.stat("aof_current_size"),
-            server.stat("rdb_changes_since_last_save"),
-        )
-    };
+    let written = || (server.stat("aof_current_size"), server.stat("rdb_changes_since_last_save"));
     let before = written();
     server.set("maxmemory", 1);
-    assert!(
-        server
-            .pipeline(["EBB.FETCH k"; 100])
-            .iter()
-            .all(|fetched| fetched[1] == "v")
-    );
+    assert!(server.pipeline(["EBB.FETCH k"; 100]).iter().all(|fetched| fetched[1] == "v"));
     assert!(server.refused("EBB.FETCH missing").starts_with("OOM"));
     server.set("maxmemory", 0);
     assert_eq!(written(), before);
@@ -221,10 +179,7 @@ fn generic_commands_work_on_an_entry() {
         "RENAME a c".into(),
     ]);
     assert!((10_000..14_000).contains(&server.run("MEMORY USAGE b").int()));
-    assert_eq!(
-        server.run("DEBUG DIGEST-VALUE b"),
-        server.run("DEBUG DIGEST-VALUE c")
-    );
+    assert_eq!(server.run("DEBUG DIGEST-VALUE b"), server.run("DEBUG DIGEST-VALUE c"));
     server.run("PEXPIRE b 5");
     assert_eq!(subjects(&server.wait_for_events(1)), ["b"]);
     assert_eq!(server.run("EBB.GET c").bytes().len(), 10_000);

@@ -15,12 +15,8 @@ pub fn assert_every_node_reloads(cluster: &Cluster) {
     for node in cluster.running() {
         if node.is_primary() {
             for key in node.run("KEYS *").items() {
-                let in_slot = node.run(cmd![
-                    "CLUSTER",
-                    "GETKEYSINSLOT",
-                    slot::of(key.bytes()),
-                    100_000
-                ]);
+                let in_slot =
+                    node.run(cmd!["CLUSTER", "GETKEYSINSLOT", slot::of(key.bytes()), 100_000]);
                 assert!(in_slot.items().contains(key), "{key:?} is not in its slot");
             }
         }
@@ -53,10 +49,7 @@ fn each_primary_writes_its_events_to_a_stream_in_a_slot_of_its_own() {
     for primary in 0..3 {
         let (node, replica) = (&cluster.nodes[primary], &cluster.nodes[3 + primary]);
         let stream = stream_of(node);
-        assert_eq!(
-            stream,
-            slot::key_in("ebb:events", slot::of(stream.as_bytes()))
-        );
+        assert_eq!(stream, slot::key_in("ebb:events", slot::of(stream.as_bytes())));
         assert_eq!(cluster.owner_of(&stream), primary);
         assert_eq!(node.run("KEYS *"), [stream]);
         assert_eq!(replica.run("EBB.STREAMS").items().len(), 0);
@@ -65,11 +58,7 @@ fn each_primary_writes_its_events_to_a_stream_in_a_slot_of_its_own() {
     }
     let empty = cluster.add_node();
     assert_eq!(cluster.nodes[empty].run("EBB.STREAMS").items().len(), 0);
-    assert!(
-        cluster.nodes[0]
-            .refused("EBB.SUNION {b}1 {f}2")
-            .starts_with("CROSSSLOT")
-    );
+    assert!(cluster.nodes[0].refused("EBB.SUNION {b}1 {f}2").starts_with("CROSSSLOT"));
     assert_every_node_reloads(&cluster);
 }
 
@@ -91,10 +80,7 @@ fn an_expiry_inside_any_command_reaches_the_stream_and_corrupts_nothing() {
         (members, "EBB.SCARD KEY"),
         (members, "DEL KEY"),
         (members, "SET KEY v"),
-        (
-            members,
-            "EVAL_RO \"redis.call('EBB.SCARD', KEYS[1])\" 1 KEY",
-        ),
+        (members, "EVAL_RO \"redis.call('EBB.SCARD', KEYS[1])\" 1 KEY"),
         ("EBB.SET KEY v PX 5", "EBB.FETCH KEY BLOCK 20"),
         ("EBB.SADD KEY a", "EBB.SEXPIRE KEY 0 MEMBERS 1 a"),
     ];
@@ -102,11 +88,7 @@ fn an_expiry_inside_any_command_reaches_the_stream_and_corrupts_nothing() {
         let key = format!("k{n}");
         primary.run(write.replace("KEY ", &format!("{key} ")));
         outlast(5);
-        primary.run(
-            find.replace("KEYS", "\0")
-                .replace("KEY", &key)
-                .replace('\0', "KEYS"),
-        );
+        primary.run(find.replace("KEYS", "\0").replace("KEY", &key).replace('\0', "KEYS"));
         assert_eq!(cluster.wait_for_events(n + 1)[n].key(), key, "{find}");
     }
     assert_eq!(primary.run("KEYS ebb:*"), [stream_of(primary)]);
@@ -138,10 +120,7 @@ fn a_staged_event_is_moved_on_after_a_load_or_a_promotion() {
     cluster.nodes[1].catch_up_with(&cluster.nodes[0]);
     cluster.nodes[0].kill();
     cluster.take_over(1);
-    assert_eq!(
-        subjects(&cluster.wait_for_events(2)),
-        ["loaded/a", "promoted/a"]
-    );
+    assert_eq!(subjects(&cluster.wait_for_events(2)), ["loaded/a", "promoted/a"]);
     assert_eq!(cluster.nodes[1].run("KEYS ebb:staged:*").items().len(), 0);
     assert_every_node_reloads(&cluster);
 }
@@ -152,12 +131,7 @@ fn a_failover_in_mid_storm_loses_and_repeats_nothing() {
     let stream = stream_of(&cluster.nodes[0]);
     let mut expected = Vec::new();
     for ttl in [1, 20, 50, 100, 200, 400, 800] {
-        expected.extend(scatter(
-            &cluster,
-            &format!("k{ttl}:"),
-            50,
-            &format!("PX {ttl}"),
-        ));
+        expected.extend(scatter(&cluster, &format!("k{ttl}:"), 50, &format!("PX {ttl}")));
     }
     cluster.fail_over(3);
     assert_eq!(subjects(&cluster.wait_for_events(350)), sorted(expected));
@@ -195,11 +169,6 @@ fn eviction_in_a_cluster_announces_each_key_and_corrupts_nothing() {
     node.set("maxmemory", 0);
     let evicted = node.stat("evicted_keys") as usize;
     assert!(evicted > 100);
-    assert!(
-        cluster
-            .wait_for_events(evicted)
-            .iter()
-            .all(|event| event.reason() == "evicted")
-    );
+    assert!(cluster.wait_for_events(evicted).iter().all(|event| event.reason() == "evicted"));
     assert_every_node_reloads(&cluster);
 }

@@ -20,22 +20,12 @@ fn a_keys_event_says_what_expired_and_when() {
     let ((server, value_field), deadline) = ahead(|deadline| {
         let server = recording().start();
         server.run(cmd!["SET", "order:42", "unpaid", "PXAT", deadline]);
-        let value_field = if server.binary().captures_values() {
-            "value"
-        } else {
-            "omitted"
-        };
+        let value_field = if server.binary().captures_values() { "value" } else { "omitted" };
         (server, value_field)
     });
     let event = server.wait_for_events(1).remove(0);
-    assert_eq!(
-        event.names(),
-        ["reason", "key", "type", "deadline", value_field]
-    );
-    assert_eq!(
-        (event.reason(), event.key(), event.key_type()),
-        ("expired", "order:42", "string")
-    );
+    assert_eq!(event.names(), ["reason", "key", "type", "deadline", value_field]);
+    assert_eq!((event.reason(), event.key(), event.key_type()), ("expired", "order:42", "string"));
     assert_eq!(event.deadline(), deadline);
     assert!(event.fired_at() >= deadline);
     assert_captured(&event, "unpaid");
@@ -52,10 +42,7 @@ fn a_members_event_has_its_exact_name_and_value() {
         let event = server.wait_for_events(1).remove(0);
         let fields = ["reason", "key", "type", "member", "deadline", "value"];
         assert_eq!(event.names(), fields[..kind.pick(6, 5, 6)]);
-        assert_eq!(
-            (event.reason(), event.key(), event.key_type()),
-            ("expired", "k", kind.name())
-        );
+        assert_eq!((event.reason(), event.key(), event.key_type()), ("expired", "k", kind.name()));
         assert_eq!(event.bytes("member"), Some(NAME));
         assert_eq!(event.deadline(), deadline);
         assert_eq!(event.value(), kind.value_of(NAME).as_deref());
@@ -67,41 +54,22 @@ fn binary_and_empty_keys_and_values_arrive_unchanged() {
     let server = recording().start();
     for bytes in [&b""[..], b"\0\xff\r\n", b"12345", b"-0"] {
         server.run("FLUSHALL");
-        server.run(cmd![
-            "EBB.HSETEX",
-            bytes,
-            "PX",
-            1,
-            "FIELDS",
-            1,
-            bytes,
-            bytes
-        ]);
+        server.run(cmd!["EBB.HSETEX", bytes, "PX", 1, "FIELDS", 1, bytes, bytes]);
         server.wait_for_events(1);
         server.run(cmd!["SET", bytes, bytes, "PX", 5]);
         let events = server.wait_for_events(2);
         assert_eq!(
-            [
-                events[0].bytes("key"),
-                events[0].bytes("member"),
-                events[0].bytes("value")
-            ],
+            [events[0].bytes("key"), events[0].bytes("member"), events[0].bytes("value")],
             [Some(bytes); 3]
         );
         assert_eq!(events[1].bytes("key"), Some(bytes));
-        assert_eq!(
-            events[1].bytes("value"),
-            server.binary().captures_values().then_some(bytes)
-        );
+        assert_eq!(events[1].bytes("value"), server.binary().captures_values().then_some(bytes));
     }
 }
 
 #[test]
 fn only_matching_keys_write_events_and_ebbtides_own_never_match() {
-    let server = Server::options()
-        .set("ebb.watch", "*")
-        .set("ebb.events", "login:* e*")
-        .start();
+    let server = Server::options().set("ebb.watch", "*").set("ebb.events", "login:* e*").start();
     server.pipeline([
         "SET cache:1 v PX 5",
         "SET ebb:mine v PX 5",
@@ -109,9 +77,7 @@ fn only_matching_keys_write_events_and_ebbtides_own_never_match() {
         "EBB.SADDEX ebb:set PX 5 MEMBERS 1 a",
     ]);
     server.run("SET login:1 v PX 20");
-    wait_until("all have expired", || {
-        server.run("KEYS *") == ["ebb:events"]
-    });
+    wait_until("all have expired", || server.run("KEYS *") == ["ebb:events"]);
     assert_eq!(subjects(&server.wait_for_events(1)), ["login:1"]);
 }
 
@@ -127,10 +93,7 @@ fn an_event_goes_to_the_database_of_its_key() {
     }
     for db in [0, 5, 15] {
         server.run(cmd!["SELECT", db]);
-        assert_eq!(
-            subjects(&server.wait_for_events(2)),
-            [format!("h/{db}"), format!("key{db}")]
-        );
+        assert_eq!(subjects(&server.wait_for_events(2)), [format!("h/{db}"), format!("key{db}")]);
     }
     assert_eq!(server.run("EBB.STREAMS"), ["ebb:events"]);
 }
@@ -139,29 +102,17 @@ fn an_event_goes_to_the_database_of_its_key() {
 fn a_whole_collection_arrives_as_json() {
     let server = recording().start();
     let cases = [
-        (
-            "HSET k a 1 b '\"two\"'",
-            "hash",
-            json!({"a": "1", "b": "\"two\""}),
-        ),
+        ("HSET k a 1 b '\"two\"'", "hash", json!({"a": "1", "b": "\"two\""})),
         ("SADD k 7", "set", json!(["7"])),
         ("SADD k é", "set", json!(["é"])),
-        (
-            "ZADD k 1.5 a -inf b inf c",
-            "zset",
-            json!({"a": 1.5, "b": "-inf", "c": "inf"}),
-        ),
+        ("ZADD k 1.5 a -inf b inf c", "zset", json!({"a": 1.5, "b": "-inf", "c": "inf"})),
         ("RPUSH k b 10 a", "list", json!(["b", "10", "a"])),
     ];
     for (build, key_type, expected) in cases {
         let own = (key_type != "list").then(|| format!("EBB.{build}"));
         for build in own.iter().map(String::as_str).chain([build]) {
             let event = event_after(&server, build);
-            assert_eq!(
-                (event.key_type(), event.member()),
-                (key_type, None),
-                "{build}"
-            );
+            assert_eq!((event.key_type(), event.member()), (key_type, None), "{build}");
             if build.starts_with("EBB.") || server.binary().captures_values() {
                 assert_eq!(event.names()[4..], ["value", "encoding"], "{build}");
                 assert_eq!(
@@ -191,13 +142,7 @@ fn a_large_ordinary_collection_arrives_complete() {
     for kind in [Kind::Hash, Kind::Zset] {
         let mut native = kind.add("k", &members);
         native.0[0].drain(.."EBB.".len());
-        assert_eq!(
-            json_of(&event_after(&server, native))
-                .as_object()
-                .unwrap()
-                .len(),
-            2000
-        );
+        assert_eq!(json_of(&event_after(&server, native)).as_object().unwrap().len(), 2000);
     }
 }
 
@@ -226,22 +171,12 @@ fn a_stream_expires_without_its_value() {
 fn a_value_over_the_limit_is_left_out_and_the_event_says_so() {
     let server = recording().start();
     let huge = event_after(&server, cmd!["SET", "k", vec![b'x'; 10 << 20]]);
-    let why = if server.binary().captures_values() {
-        "size"
-    } else {
-        "unsupported"
-    };
+    let why = if server.binary().captures_values() { "size" } else { "unsupported" };
     assert_eq!((huge.value(), huge.get("omitted")), (None, Some(why)));
 
     server.set("ebb.event-max-value", 1024);
-    assert_captured(
-        &event_after(&server, cmd!["SET", "k", "x".repeat(1024)]),
-        &"x".repeat(1024),
-    );
-    assert_eq!(
-        event_after(&server, cmd!["SET", "k", "x".repeat(1025)]).get("omitted"),
-        Some(why)
-    );
+    assert_captured(&event_after(&server, cmd!["SET", "k", "x".repeat(1024)]), &"x".repeat(1024));
+    assert_eq!(event_after(&server, cmd!["SET", "k", "x".repeat(1025)]).get("omitted"), Some(why));
     assert_eq!(
         event_after(&server, cmd!["RPUSH", "k"].args(names("m", 1000))).get("omitted"),
         Some(why)
@@ -252,16 +187,7 @@ fn a_value_over_the_limit_is_left_out_and_the_event_says_so() {
         assert_eq!(event.get("omitted"), Some("size"));
     }
     server.run("FLUSHALL");
-    server.run(cmd![
-        "EBB.HSETEX",
-        "k",
-        "PX",
-        1,
-        "FIELDS",
-        1,
-        "f",
-        "x".repeat(1025)
-    ]);
+    server.run(cmd!["EBB.HSETEX", "k", "PX", 1, "FIELDS", 1, "f", "x".repeat(1025)]);
     assert_eq!(server.wait_for_events(1)[0].get("omitted"), Some("size"));
 }
 
@@ -298,11 +224,7 @@ fn whichever_command_finds_a_key_due_there_is_one_event_with_the_old_value() {
         primary.run(command);
         let events = all_events(&primary);
         assert_eq!(subjects(&events), ["k"], "{command}");
-        assert_eq!(
-            (events[0].reason(), events[0].key_type()),
-            ("expired", "string"),
-            "{command}"
-        );
+        assert_eq!((events[0].reason(), events[0].key_type()), ("expired", "string"), "{command}");
         assert_captured(&events[0], "old");
         replica.assert_mirrors(&primary);
         primary.set("ebb.active-expire", "no");
@@ -312,12 +234,7 @@ fn whichever_command_finds_a_key_due_there_is_one_event_with_the_old_value() {
 #[test]
 fn the_servers_own_cycle_writes_the_event_too() {
     let server = held().start();
-    server.multi([
-        "SET k v PX 5",
-        "EBB.SADD s a",
-        "PEXPIRE s 5",
-        "EBB.SET c cached PX 5",
-    ]);
+    server.multi(["SET k v PX 5", "EBB.SADD s a", "PEXPIRE s 5", "EBB.SET c cached PX 5"]);
     let mut events = server.wait_for_events(3);
     events.sort_by(|a, b| a.key().cmp(b.key()));
     assert_eq!(events[0].value(), Some("cached"));
@@ -332,12 +249,7 @@ fn moving_a_keys_deadline_into_the_past_is_an_expiry() {
     if !server.binary().at_least(7, 2) {
         skip!("{} reports this to modules as a plain DEL", server.binary());
     }
-    for command in [
-        "PEXPIREAT k 1",
-        "EXPIRE k 0",
-        "EXPIRE k -5",
-        "GETEX k PXAT 1",
-    ] {
+    for command in ["PEXPIREAT k 1", "EXPIRE k 0", "EXPIRE k -5", "GETEX k PXAT 1"] {
         for create in ["SET k v", "SET k v EX 1000"] {
             server.multi(["DEL ebb:events", create]);
             server.run(command);
@@ -394,12 +306,7 @@ fn a_collection_that_expires_whole_does_not_count_its_due_members_twice() {
         outlast(100);
         let events = all_events(&server);
         assert_eq!(subjects(&events), ["k", "k/due"]);
-        let whole = events
-            .iter()
-            .find(|event| event.member().is_none())
-            .unwrap()
-            .value()
-            .unwrap();
+        let whole = events.iter().find(|event| event.member().is_none()).unwrap().value().unwrap();
         assert!(whole.contains("live") && !whole.contains("due"), "{whole}");
     });
 }
@@ -428,10 +335,7 @@ fn a_stream_with_a_limit_drops_its_oldest_events_and_counts_them() {
     assert_eq!(events.len(), 100);
     assert_eq!(events.last().unwrap().member(), Some("m999"));
     assert_eq!(
-        (
-            primary.stat("ebb_events_written"),
-            primary.stat("ebb_events_dropped")
-        ),
+        (primary.stat("ebb_events_written"), primary.stat("ebb_events_dropped")),
         (1000, 900)
     );
     replica.assert_mirrors(&primary);
@@ -440,11 +344,7 @@ fn a_stream_with_a_limit_drops_its_oldest_events_and_counts_them() {
 #[test]
 fn when_another_type_has_the_streams_name_the_loss_is_counted_and_logged() {
     let server = recording().start();
-    server.multi([
-        "SET ebb:events mine",
-        "SET k v PX 5",
-        "EBB.SADDEX s PX 5 MEMBERS 2 a b",
-    ]);
+    server.multi(["SET ebb:events mine", "SET k v PX 5", "EBB.SADDEX s PX 5 MEMBERS 2 a b"]);
     server.wait_for_stat("ebb_events_dropped", 3);
     assert_eq!(server.run("GET ebb:events"), "mine");
     assert!(server.log().contains("Dropped"));
@@ -458,10 +358,7 @@ fn events_follow_an_entry_from_the_future() {
     let replica = primary.replica();
     primary.run(format!("XADD ebb:events {FAR}-0 key earlier"));
     primary.run("EBB.SADDEX s PX 5 MEMBERS 2 a b");
-    assert_eq!(
-        subjects(&primary.wait_for_events(3)),
-        ["earlier", "s/a", "s/b"]
-    );
+    assert_eq!(subjects(&primary.wait_for_events(3)), ["earlier", "s/a", "s/b"]);
     replica.assert_mirrors(&primary);
 }
 
@@ -476,8 +373,5 @@ fn overwriting_a_live_key_with_one_that_is_already_expired_does_not_announce_the
     }
     server.pipeline(["SET k old EX 1000", "SET k new PXAT 1"]);
     let events = all_events(&server);
-    assert!(
-        events.iter().all(|event| event.value() != Some("old")),
-        "{events:?}"
-    );
+    assert!(events.iter().all(|event| event.value() != Some("old")), "{events:?}");
 }

@@ -52,10 +52,7 @@ fn reads(kind: Kind) -> Vec<Cmd> {
     );
     let shared = ["TTL k", "PTTL k", "EXPIRETIME k", "PEXPIRETIME k"]
         .map(|read| kind.ttl(read, ["d0", "live"]));
-    own.iter()
-        .map(|read| format!("EBB.{read}").into())
-        .chain(shared)
-        .collect()
+    own.iter().map(|read| format!("EBB.{read}").into()).chain(shared).collect()
 }
 
 /// Members that sort before and after `live`, by name and by score.
@@ -73,29 +70,19 @@ fn every_read_answers_as_if_due_members_had_never_been_there() {
             // Each read is the first after the deadline, on a key of its own.
             let on_key = |n: usize, read: &Cmd| {
                 let rename = |arg: &Vec<u8>| {
-                    if arg == b"k" {
-                        format!("k{n}").into()
-                    } else {
-                        arg.clone()
-                    }
+                    if arg == b"k" { format!("k{n}").into() } else { arg.clone() }
                 };
                 Cmd(read.0.iter().map(rename).collect())
             };
-            let reads: Vec<_> = reads(kind)
-                .iter()
-                .enumerate()
-                .map(|(n, read)| on_key(n, read))
-                .collect();
+            let reads: Vec<_> =
+                reads(kind).iter().enumerate().map(|(n, read)| on_key(n, read)).collect();
             let keys = names("k", reads.len());
             primary.run(cmd!["DEL"].args(&keys));
             if !survivors.is_empty() {
                 primary.pipeline(keys.iter().map(|key| kind.add(key, survivors)));
             }
             let expected = primary.pipeline(&reads);
-            primary.pipeline(
-                keys.iter()
-                    .map(|key| kind.add_ex(key, "PX 20", doomed(count))),
-            );
+            primary.pipeline(keys.iter().map(|key| kind.add_ex(key, "PX 20", doomed(count))));
             outlast(20);
             replica.catch_up_with(&primary);
             for (role, node) in [("replica", &replica), ("primary", &primary)] {
@@ -118,10 +105,7 @@ fn a_scan_skips_due_members() {
         let primary = held().start();
         let replica = primary.replica();
         let live = sorted(names("live", 500));
-        primary.multi([
-            kind.add("k", &live),
-            kind.add_ex("k", "PX 20", doomed(2000)),
-        ]);
+        primary.multi([kind.add("k", &live), kind.add_ex("k", "PX 20", doomed(2000))]);
         outlast(20);
         replica.catch_up_with(&primary);
         for node in [&replica, &primary] {
@@ -166,11 +150,7 @@ fn no_write_revives_a_due_member_and_each_leaves_one_event() {
             kind.ttl("EXPIRE k 0", ["due"]),
             kind.ttl("PERSIST k", ["due"]),
         ];
-        for write in own
-            .iter()
-            .map(|write| Cmd::from(format!("EBB.{write}")))
-            .chain(shared)
-        {
+        for write in own.iter().map(|write| Cmd::from(format!("EBB.{write}"))).chain(shared) {
             let outcome = |with_due_member: bool| {
                 primary.run("FLUSHALL");
                 primary.run(kind.add("k", ["live"]));
@@ -188,11 +168,7 @@ fn no_write_revives_a_due_member_and_each_leaves_one_event() {
             assert_eq!(outcome(false), outcome(true), "{write:?}");
             let events = all_events(&primary);
             assert_eq!(subjects(&events), ["k/due"], "{write:?}");
-            assert_eq!(
-                events[0].value(),
-                kind.value_of("due").as_deref(),
-                "{write:?}"
-            );
+            assert_eq!(events[0].value(), kind.value_of("due").as_deref(), "{write:?}");
             primary.set("ebb.active-expire", "no");
         }
     });
@@ -203,10 +179,7 @@ fn persisting_a_due_and_a_live_member_saves_only_the_live_one() {
     each_kind(|kind| {
         let primary = held().start();
         let replica = primary.replica();
-        primary.multi([
-            kind.add_ex("k", "PX 10", ["due"]),
-            kind.add_at("k", FAR, ["live"]),
-        ]);
+        primary.multi([kind.add_ex("k", "PX 10", ["due"]), kind.add_at("k", FAR, ["live"])]);
         outlast(10);
         assert_eq!(primary.run(kind.ttl("PERSIST k", ["due", "live"])), [-2, 1]);
         replica.assert_mirrors(&primary);
@@ -222,13 +195,7 @@ fn with_the_active_cycle_off_a_member_stays_until_a_read_removes_it() {
         let server = held().start();
         server.multi([kind.add_ex("k", "PX 10", ["due"]), kind.add("k", ["live"])]);
         outlast(100);
-        assert_eq!(
-            (
-                server.stat("ebb_expired_members"),
-                server.stat("ebb_overdue_keys")
-            ),
-            (0, 1)
-        );
+        assert_eq!((server.stat("ebb_expired_members"), server.stat("ebb_overdue_keys")), (0, 1));
         assert!(!Kind::found(&server.run(kind.read("k", "due"))));
         assert_eq!(subjects(&server.events()), ["k/due"]);
         assert_eq!(subjects(&all_events(&server)), ["k/due"]);
@@ -251,10 +218,7 @@ fn a_read_that_removes_the_last_member_deletes_the_key() {
 fn a_collection_whose_members_are_all_due_does_not_hand_its_ttl_to_the_next() {
     each_kind(|kind| {
         let server = held().start();
-        server.multi([
-            kind.add_ex("k", "PX 10", ["due"]),
-            cmd!["PEXPIREAT", "k", FAR],
-        ]);
+        server.multi([kind.add_ex("k", "PX 10", ["due"]), cmd!["PEXPIREAT", "k", FAR]]);
         outlast(10);
         server.run(kind.add("k", ["new"]));
         assert_eq!(server.run("PEXPIRETIME k"), -1);

@@ -36,10 +36,7 @@ fn assert_hidden_but_not_removed(server: &Server) {
 #[track_caller]
 fn assert_fired_once(server: &Server) {
     server.wait_for_events(5);
-    assert_eq!(
-        subjects(&all_events(server)),
-        ["cache", "hash/a", "plain", "set/a", "zset/a"]
-    );
+    assert_eq!(subjects(&all_events(server)), ["cache", "hash/a", "plain", "set/a", "zset/a"]);
 }
 
 #[test]
@@ -75,21 +72,14 @@ fn what_falls_due_during_a_failover_fires_once_on_the_new_primary() {
         // The failover waits, with writes paused, for a replica that is behind.
         replica.signal(Signal::STOP);
         primary.run("SET unseen v");
-        wait_until("the failover starts", || {
-            primary.try_run("FAILOVER") == "OK"
-        });
+        wait_until("the failover starts", || primary.try_run("FAILOVER") == "OK");
         (primary, replica)
     });
     sleep_past(deadline + 50);
-    assert_eq!(
-        &primary.info("replication")["master_failover_state"],
-        "waiting-for-sync"
-    );
+    assert_eq!(&primary.info("replication")["master_failover_state"], "waiting-for-sync");
     assert_hidden_but_not_removed(&primary);
     replica.signal(Signal::CONT);
-    wait_until("the roles are swapped", || {
-        replica.is_primary() && !primary.is_primary()
-    });
+    wait_until("the roles are swapped", || replica.is_primary() && !primary.is_primary());
     assert_fired_once(&replica);
     primary.assert_mirrors(&replica);
     assert_eq!(primary.stat("ebb_events_written"), 0);
@@ -135,10 +125,7 @@ fn a_promoted_replica_does_not_repeat_what_the_primary_announced() {
 fn a_demoted_primary_stops_expiring_and_starts_again_when_it_is_promoted() {
     let ((old, new), deadline) = ahead(|deadline| {
         let (old, new) = pair_due_at(deadline);
-        new.pipeline([
-            "CONFIG SET ebb.active-expire no",
-            "DEBUG SET-ACTIVE-EXPIRE 0",
-        ]);
+        new.pipeline(["CONFIG SET ebb.active-expire no", "DEBUG SET-ACTIVE-EXPIRE 0"]);
         new.promote();
         old.follow(&new);
         (old, new)
@@ -157,10 +144,7 @@ fn expiry_goes_on_after_sentinel_replaces_a_dead_primary() {
     let mut primary = recording().start();
     let replica = primary.replica();
     let sentinel = Sentinel::watch(&primary);
-    primary.multi([
-        "SET order:1 unpaid PX 1000",
-        "EBB.SADDEX room PX 1000 MEMBERS 1 a",
-    ]);
+    primary.multi(["SET order:1 unpaid PX 1000", "EBB.SADDEX room PX 1000 MEMBERS 1 a"]);
     replica.catch_up_with(&primary);
     primary.kill();
     sentinel.wait_for_primary(&replica);

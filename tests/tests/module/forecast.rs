@@ -5,11 +5,7 @@ use crate::support::*;
 /// The keys and the members that are due in each bucket.
 fn forecast(server: &Server, seconds: i64, buckets: i64) -> Vec<(i64, i64)> {
     let reply = server.run(cmd!["EBB.FORECAST", seconds, buckets]);
-    reply
-        .items()
-        .iter()
-        .map(|bucket| (bucket[1].int(), bucket[2].int()))
-        .collect()
+    reply.items().iter().map(|bucket| (bucket[1].int(), bucket[2].int())).collect()
 }
 
 #[test]
@@ -19,10 +15,7 @@ fn buckets_start_now_and_divide_the_span_evenly() {
     let reply = server.run("EBB.FORECAST 60 4");
     let start = reply[0][0].int();
     assert!((before..=now_ms()).contains(&start));
-    assert_eq!(
-        reply,
-        [0, 15_000, 30_000, 45_000].map(|offset| [start + offset, 0, 0])
-    );
+    assert_eq!(reply, [0, 15_000, 30_000, 45_000].map(|offset| [start + offset, 0, 0]));
     assert_eq!(forecast(&server, 1000, 1000).len(), 1000);
 }
 
@@ -64,10 +57,7 @@ fn a_large_database_is_estimated_within_a_fifth_of_a_full_count() {
     const SHARES: [i64; 5] = [1, 1, 6, 1, 1];
     const COUNT: i64 = 200_000;
     let shapes = [
-        (
-            "keys",
-            format!("redis.call('SET', 'k' .. i, 'v', 'EX', {TTL})"),
-        ),
+        ("keys", format!("redis.call('SET', 'k' .. i, 'v', 'EX', {TTL})")),
         (
             "one collection",
             format!("redis.call('EBB.SADDEX', 's', 'EX', {TTL}, 'MEMBERS', 1, 'm' .. i)"),
@@ -89,19 +79,11 @@ fn a_large_database_is_estimated_within_a_fifth_of_a_full_count() {
         let (shape, statement) = &shapes[shape];
         let server = recording().start();
         repeat(&server, COUNT as usize, statement);
-        let estimate: Vec<_> = forecast(&server, 5000, 5)
-            .iter()
-            .map(|(keys, members)| keys + members)
-            .collect();
-        let misplaced: i64 = estimate
-            .iter()
-            .zip(SHARES)
-            .map(|(n, share)| (n - share * COUNT / 10).abs())
-            .sum();
-        println!(
-            "{shape}: {estimate:?}, off by {:.1}%",
-            misplaced as f64 * 100.0 / COUNT as f64
-        );
+        let estimate: Vec<_> =
+            forecast(&server, 5000, 5).iter().map(|(keys, members)| keys + members).collect();
+        let misplaced: i64 =
+            estimate.iter().zip(SHARES).map(|(n, share)| (n - share * COUNT / 10).abs()).sum();
+        println!("{shape}: {estimate:?}, off by {:.1}%", misplaced as f64 * 100.0 / COUNT as f64);
         assert!(misplaced <= COUNT / 5, "{shape}: {estimate:?}");
     });
 }

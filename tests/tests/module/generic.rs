@@ -17,11 +17,7 @@ fn each_type_has_its_name_and_refuses_the_commands_of_others() {
     for key in ["hash", "set", "zset", "cache", "native"] {
         let mut commands = Vec::new();
         for kind in Kind::ALL.into_iter().filter(|kind| kind.name() != key) {
-            commands.extend([
-                kind.add(key, ["a"]),
-                kind.count(key),
-                kind.deadlines(key, ["a"]),
-            ]);
+            commands.extend([kind.add(key, ["a"]), kind.count(key), kind.deadlines(key, ["a"])]);
         }
         if key != "cache" {
             commands.extend([
@@ -31,10 +27,7 @@ fn each_type_has_its_name_and_refuses_the_commands_of_others() {
             ]);
         }
         for command in commands {
-            assert!(
-                server.refused(&command).starts_with("WRONGTYPE"),
-                "{command:?}"
-            );
+            assert!(server.refused(&command).starts_with("WRONGTYPE"), "{command:?}");
         }
     }
 }
@@ -84,12 +77,9 @@ fn deadlines_follow_keys_into_other_databases() {
             "COPY swapped copied DB 2".into(),
             "SWAPDB 0 3".into(),
         ]);
-        for (db, expected) in [
-            (1, &["moved/a"][..]),
-            (2, &["copied/a"]),
-            (3, &["plain", "swapped/a"]),
-            (0, &[]),
-        ] {
+        for (db, expected) in
+            [(1, &["moved/a"][..]), (2, &["copied/a"]), (3, &["plain", "swapped/a"]), (0, &[])]
+        {
             server.run(cmd!["SELECT", db]);
             assert_eq!(subjects(&server.wait_for_events(expected.len())), expected);
         }
@@ -106,30 +96,16 @@ fn move_and_copy_leave_the_client_in_its_database() {
         &["MOVE k 1"],
         &["COPY k k DB 2"],
         &["MULTI", "MOVE k 1", "SET between v", "EXEC"],
-        &[
-            "SELECT 0",
-            "MULTI",
-            "SELECT 3",
-            "COPY k k DB 2",
-            "SET between v",
-            "EXEC",
-        ],
+        &["SELECT 0", "MULTI", "SELECT 3", "COPY k k DB 2", "SET between v", "EXEC"],
         &["EVAL \"redis.call('COPY', 'k', 'k', 'DB', 2) redis.call('SET', 'between', 'v')\" 0"],
         &["EVAL \"redis.call('MOVE', 'k', 2) redis.call('SET', 'between', 'v')\" 0"],
     ];
-    for create in [
-        "SET k v",
-        "SET k v EX 1000",
-        "EBB.SADDEX k EX 1000 MEMBERS 1 a",
-    ] {
+    for create in ["SET k v", "SET k v EX 1000", "EBB.SADDEX k EX 1000 MEMBERS 1 a"] {
         for transfer in transfers {
             let mut client = primary.client();
             client.pipeline(["FLUSHALL", "SELECT 3", create]);
             client.pipeline(transfer.iter().copied());
-            assert!(
-                client.run("CLIENT INFO").text().contains(" db=3 "),
-                "{create}; {transfer:?}"
-            );
+            assert!(client.run("CLIENT INFO").text().contains(" db=3 "), "{create}; {transfer:?}");
             let wrote_between = transfer.concat().contains("between");
             assert_eq!(
                 client.run("EXISTS between"),
@@ -159,11 +135,7 @@ fn a_collection_that_is_replaced_or_dropped_takes_its_deadlines_along() {
                 });
             }
         }
-        server.multi([
-            "DEL k".into(),
-            kind.add_ex("k", "PX 100", ["a"]),
-            "SET k string".into(),
-        ]);
+        server.multi(["DEL k".into(), kind.add_ex("k", "PX 100", ["a"]), "SET k string".into()]);
         outlast(100);
         assert_eq!(all_events(&server), []);
         assert_eq!(server.run("GET k"), "string");
@@ -214,10 +186,8 @@ fn memory_usage_is_close_to_what_the_server_allocated() {
         let server = Server::start();
         let before = server.stat("used_memory");
         kind.fill(&server, "k", "EX 10000 JITTER 50", 100_000);
-        let (reported, allocated) = (
-            server.run("MEMORY USAGE k").int(),
-            server.stat("used_memory") - before,
-        );
+        let (reported, allocated) =
+            (server.run("MEMORY USAGE k").int(), server.stat("used_memory") - before);
         assert!(
             (allocated * 6 / 10..allocated * 13 / 10).contains(&reported),
             "{reported} of {allocated} bytes"
@@ -238,20 +208,12 @@ fn a_digest_depends_on_members_values_and_deadlines_but_not_on_their_history() {
             kind.add("k", names("extra", 5000)),
             kind.add_at("k", FAR, members.iter().rev()),
         ]);
-        assert_eq!(
-            digest_after(kind.remove("k", names("extra", 5000))),
-            original
-        );
-        let change_value = kind.pick(
-            "EBB.HSETEX k KEEPTTL FIELDS 1 m1 x",
-            "EBB.SREM k m1",
-            "EBB.ZINCRBY k 1 m1",
-        );
-        for change in [
-            kind.add_at("k", FAR + 1, ["m1"]),
-            kind.ttl("PERSIST k", ["m1"]),
-            change_value.into(),
-        ] {
+        assert_eq!(digest_after(kind.remove("k", names("extra", 5000))), original);
+        let change_value =
+            kind.pick("EBB.HSETEX k KEEPTTL FIELDS 1 m1 x", "EBB.SREM k m1", "EBB.ZINCRBY k 1 m1");
+        for change in
+            [kind.add_at("k", FAR + 1, ["m1"]), kind.ttl("PERSIST k", ["m1"]), change_value.into()]
+        {
             assert_ne!(digest_after(change), original);
             assert_eq!(digest_after(kind.add_at("k", FAR, ["m1"])), original);
         }

@@ -33,10 +33,7 @@ fn every_command_is_there_and_documented() {
             assert!(!docs[field].text().is_empty(), "{name} has no {field}");
         }
         if server.run(cmd!["COMMAND", "INFO", name])[0][1].int().abs() > 1 {
-            assert!(
-                !docs["arguments"].items().is_empty(),
-                "{name} has no arguments"
-            );
+            assert!(!docs["arguments"].items().is_empty(), "{name} has no arguments");
         }
     }
 }
@@ -44,47 +41,28 @@ fn every_command_is_there_and_documented() {
 #[test]
 fn commands_declare_their_keys_and_whether_they_write() {
     let server = Server::start();
-    for (list, flag, category, access) in [
-        (READS, "readonly", "@read", "RO"),
-        (WRITES, "write", "@write", "RW"),
-    ] {
+    for (list, flag, category, access) in
+        [(READS, "readonly", "@read", "RO"), (WRITES, "write", "@write", "RW")]
+    {
         for name in commands(list) {
             let info = &server.run(cmd!["COMMAND", "INFO", name])[0];
-            assert!(
-                info[2].sorted().contains(&flag.into()),
-                "{name} is not {flag}"
-            );
+            assert!(info[2].sorted().contains(&flag.into()), "{name} is not {flag}");
             assert_eq!(info[3], 1, "the first key of {name}");
             let key_flags = info[8][0]["flags"].sorted();
             assert!(
-                key_flags
-                    .iter()
-                    .any(|flag| flag == access || (access, &**flag) == ("RW", "OW")),
+                key_flags.iter().any(|flag| flag == access || (access, &**flag) == ("RW", "OW")),
                 "{name}: {key_flags:?}"
             );
             if server.binary().at_least(7, 2) {
-                assert!(
-                    info[6].sorted().contains(&category.into()),
-                    "{name} is not in {category}"
-                );
+                assert!(info[6].sorted().contains(&category.into()), "{name} is not in {category}");
             }
         }
     }
     for name in commands(KEYLESS) {
-        assert_eq!(
-            server.run(cmd!["COMMAND", "INFO", name])[0][3],
-            0,
-            "{name} has no key"
-        );
+        assert_eq!(server.run(cmd!["COMMAND", "INFO", name])[0][3], 0, "{name} has no key");
     }
-    assert_eq!(
-        server.run("COMMAND GETKEYS EBB.SDIFF a b c"),
-        ["a", "b", "c"]
-    );
-    assert_eq!(
-        server.run("COMMAND GETKEYS EBB.HSETEX h EX 1 FIELDS 1 a b"),
-        ["h"]
-    );
+    assert_eq!(server.run("COMMAND GETKEYS EBB.SDIFF a b c"), ["a", "b", "c"]);
+    assert_eq!(server.run("COMMAND GETKEYS EBB.HSETEX h EX 1 FIELDS 1 a b"), ["h"]);
 }
 
 #[test]
@@ -94,11 +72,8 @@ fn acl_key_patterns_apply_and_a_restricted_users_expiries_still_write_events() {
     let mut app = server.client();
     app.run("AUTH app anything");
     for kind in Kind::ALL {
-        for denied in [
-            kind.count("theirs"),
-            kind.add("readable:1", ["a"]),
-            kind.list("writable:1"),
-        ] {
+        for denied in [kind.count("theirs"), kind.add("readable:1", ["a"]), kind.list("writable:1")]
+        {
             assert!(app.refused(&denied).starts_with("NOPERM"), "{denied:?}");
         }
         app.run(kind.count("readable:1"));
@@ -117,10 +92,7 @@ fn acl_key_patterns_apply_and_a_restricted_users_expiries_still_write_events() {
         "GETEX writable:1 EX 1",
         "FETCH readable:1",
     ] {
-        assert!(
-            app.refused(format!("EBB.{command}")).starts_with("NOPERM"),
-            "{command}"
-        );
+        assert!(app.refused(format!("EBB.{command}")).starts_with("NOPERM"), "{command}");
     }
     assert_eq!(server.events().len(), 3);
 }
@@ -129,24 +101,16 @@ fn acl_key_patterns_apply_and_a_restricted_users_expiries_still_write_events() {
 fn acl_categories_cover_the_commands() {
     let server = Server::start();
     if !server.binary().at_least(7, 2) {
-        skip!(
-            "{} lets no module put a command in a category",
-            server.binary()
-        );
+        skip!("{} lets no module put a command in a category", server.binary());
     }
     for kind in Kind::ALL {
         let category = kind.pick("+@hash", "+@set", "+@sortedset");
-        server.run(cmd![
-            "ACL", "SETUSER", "app", "reset", "on", "nopass", "~*", category, "-@write"
-        ]);
+        server
+            .run(cmd!["ACL", "SETUSER", "app", "reset", "on", "nopass", "~*", category, "-@write"]);
         let mut app = server.client();
         app.run("AUTH app anything");
         app.pipeline([kind.count("k"), kind.deadlines("k", ["a"])]);
-        for denied in [
-            kind.add("k", ["a"]),
-            kind.ttl("PERSIST k", ["a"]),
-            "EBB.GET k".into(),
-        ] {
+        for denied in [kind.add("k", ["a"]), kind.ttl("PERSIST k", ["a"]), "EBB.GET k".into()] {
             assert!(app.refused(&denied).starts_with("NOPERM"), "{denied:?}");
         }
     }

@@ -12,23 +12,11 @@ fn unaided(options: Options) -> Server {
 #[test]
 fn due_keys_are_found_among_a_million_that_are_not() {
     let server = unaided(Server::options().set("ebb.events", "p:*"));
-    repeat(
-        &server,
-        1_000_000,
-        "redis.call('SET', 'p:far:' .. i, 'v', 'EX', 3600)",
-    );
-    server.multi(
-        names("p:due:", 1000)
-            .iter()
-            .map(|key| cmd!["SET", key, "v", "PX", 100]),
-    );
+    repeat(&server, 1_000_000, "redis.call('SET', 'p:far:' .. i, 'v', 'EX', 3600)");
+    server.multi(names("p:due:", 1000).iter().map(|key| cmd!["SET", key, "v", "PX", 100]));
     let events = server.wait_for_events(1000);
     assert_eq!(subjects(&events), sorted(names("p:due:", 1000)));
-    assert!(
-        events
-            .iter()
-            .all(|event| event.fired_at() >= event.deadline())
-    );
+    assert!(events.iter().all(|event| event.fired_at() >= event.deadline()));
     assert_eq!(server.stat("ebb_scheduled_keys"), 1_000_000);
     assert_eq!(server.stat("ebb_expired_keys"), 1000);
 }
@@ -110,16 +98,8 @@ fn every_way_of_cancelling_a_ttl_leaves_no_event_and_nothing_scheduled() {
 #[test]
 fn keys_that_are_deleted_long_before_their_deadline_leave_the_schedule() {
     let server = recording().start();
-    for remove in [
-        "'DEL', 'k' .. i",
-        "'PERSIST', 'k' .. i",
-        "'SET', 'k' .. i, 'no ttl'",
-    ] {
-        repeat(
-            &server,
-            5000,
-            "redis.call('SET', 'k' .. i, 'v', 'EX', 3600)",
-        );
+    for remove in ["'DEL', 'k' .. i", "'PERSIST', 'k' .. i", "'SET', 'k' .. i, 'no ttl'"] {
+        repeat(&server, 5000, "redis.call('SET', 'k' .. i, 'v', 'EX', 3600)");
         repeat(&server, 5000, "redis.call('EXPIRE', 'k' .. i, 7200)");
         assert_eq!(server.stat("ebb_scheduled_keys"), 5000);
         repeat(&server, 5000, &format!("redis.call({remove})"));
@@ -145,10 +125,7 @@ fn changing_the_patterns_picks_up_and_lets_go_of_existing_keys_in_every_database
     server.wait_for_stat("ebb_scheduled_keys", 20_000);
     for db in [3, 0] {
         server.run(cmd!["SELECT", db]);
-        assert_eq!(
-            subjects(&server.wait_for_events(100)),
-            sorted(names("due:", 100))
-        );
+        assert_eq!(subjects(&server.wait_for_events(100)), sorted(names("due:", 100)));
     }
     server.set("ebb.events", "");
     server.wait_for_stat("ebb_scheduled_keys", 0);
@@ -156,30 +133,17 @@ fn changing_the_patterns_picks_up_and_lets_go_of_existing_keys_in_every_database
 
 #[test]
 fn a_visit_to_a_live_key_leaves_no_trace() {
-    let server = unaided(
-        Server::options()
-            .set("ebb.watch", "*")
-            .set("maxmemory-policy", "volatile-lfu"),
-    );
+    let server =
+        unaided(Server::options().set("ebb.watch", "*").set("maxmemory-policy", "volatile-lfu"));
     let mut heard = Notifications::of_classes(&server, "m");
-    server.multi([
-        "SET live v PX 100",
-        "PEXPIRE live 1000000",
-        "SET due v PX 100",
-    ]);
-    let (frequency, hits) = (
-        server.run("OBJECT FREQ live").int(),
-        server.stat("keyspace_hits"),
-    );
+    server.multi(["SET live v PX 100", "PEXPIRE live 1000000", "SET due v PX 100"]);
+    let (frequency, hits) = (server.run("OBJECT FREQ live").int(), server.stat("keyspace_hits"));
     let mut watcher = server.client();
     watcher.run("WATCH live");
     server.set("ebb.watch", "live due");
     server.wait_for_stat("ebb_expired_keys", 1);
     server.wait_for_stat("ebb_rescanning", 0);
-    assert_eq!(
-        (server.stat("keyspace_hits"), server.stat("keyspace_misses")),
-        (hits, 0)
-    );
+    assert_eq!((server.stat("keyspace_hits"), server.stat("keyspace_misses")), (hits, 0));
     assert!(server.run("OBJECT FREQ live").int() <= frequency);
     assert_eq!(heard.take(), [""; 0]);
     assert_eq!(watcher.multi(["PING"]), ["PONG"]);
@@ -194,19 +158,10 @@ fn info_shows_how_late_a_stalled_server_was() {
     let possible = 395_000..=(now_ms() - start - 98) * 1000 * 105 / 100;
     for field in ["ebb_lag_max_us", "ebb_lag_p99_us", "ebb_lag_p50_us"] {
         let lag = server.stat(field);
-        assert!(
-            possible.contains(&lag),
-            "{field} is {lag}, outside {possible:?}"
-        );
+        assert!(possible.contains(&lag), "{field} is {lag}, outside {possible:?}");
     }
     server.run("EBB.RESETSTAT");
-    assert_eq!(
-        (
-            server.stat("ebb_lag_max_us"),
-            server.stat("ebb_expired_keys")
-        ),
-        (0, 0)
-    );
+    assert_eq!((server.stat("ebb_lag_max_us"), server.stat("ebb_expired_keys")), (0, 0));
 }
 
 #[test]
@@ -219,11 +174,7 @@ fn a_deadline_beyond_the_last_that_a_member_may_have_is_kept() {
             "EBB.SET cache v EX 1000".into(),
         ]);
         server.pipeline(["plain", "set", "cache"].map(|key| cmd!["PEXPIREAT", key, deadline]));
-        server.pipeline([
-            "DEBUG RELOAD",
-            "EBB.FORECAST 1000 10",
-            "EBB.LEASE cache 1000",
-        ]);
+        server.pipeline(["DEBUG RELOAD", "EBB.FORECAST 1000 10", "EBB.LEASE cache 1000"]);
         assert_eq!(all_events(&server), []);
         assert_eq!(server.run("EXISTS plain set cache"), 3);
     }

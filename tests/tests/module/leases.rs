@@ -16,17 +16,7 @@ fn token_in(fetched: &Reply) -> String {
 }
 
 fn fill(value: &str, token: &str) -> Cmd {
-    cmd![
-        "EBB.SET",
-        "k",
-        value,
-        "EX",
-        100_000_000,
-        "STALE",
-        1_000_000,
-        "TOKEN",
-        token
-    ]
+    cmd!["EBB.SET", "k", value, "EX", 100_000_000, "STALE", 1_000_000, "TOKEN", token]
 }
 
 /// Clients that are blocked until `k` is filled, or its lease is theirs.
@@ -43,9 +33,8 @@ fn waiters(server: &Server, count: usize) -> Vec<Client> {
 /// Waits for one waiter to get the lease, checks that the others go on waiting, and gives its token.
 #[track_caller]
 fn heir(server: &Server, waiters: &mut Vec<Client>) -> String {
-    let heir = wait_for("a waiter gets the lease", || {
-        waiters.iter_mut().position(Client::has_reply)
-    });
+    let heir =
+        wait_for("a waiter gets the lease", || waiters.iter_mut().position(Client::has_reply));
     let fetched = waiters.remove(heir).receive();
     assert_eq!(fetched[0], "miss");
     assert_eq!(server.stat("blocked_clients"), waiters.len() as i64);
@@ -55,10 +44,7 @@ fn heir(server: &Server, waiters: &mut Vec<Client>) -> String {
 #[track_caller]
 fn assert_all_get(waiters: Vec<Client>, value: &str) {
     for mut waiter in waiters {
-        assert_eq!(
-            format!("{:?}", waiter.receive()),
-            format!(r#"["fresh", "{value}", nil]"#)
-        );
+        assert_eq!(format!("{:?}", waiter.receive()), format!(r#"["fresh", "{value}", nil]"#));
     }
 }
 
@@ -81,21 +67,10 @@ fn a_stale_key_gives_one_token_and_everybody_gets_the_stale_value_at_once() {
     let server = Server::start();
     server.run("EBB.SET k old PX 5 STALE 1000000");
     outlast(5);
-    let replies: Vec<_> = (0..200)
-        .map(|_| server.client().run(format!("{FETCH} BLOCK 0")))
-        .collect();
-    assert!(
-        replies
-            .iter()
-            .all(|fetched| fetched.items()[..2] == ["stale", "old"])
-    );
-    assert_eq!(
-        replies
-            .iter()
-            .filter(|fetched| !fetched[2].is_nil())
-            .count(),
-        1
-    );
+    let replies: Vec<_> =
+        (0..200).map(|_| server.client().run(format!("{FETCH} BLOCK 0"))).collect();
+    assert!(replies.iter().all(|fetched| fetched.items()[..2] == ["stale", "old"]));
+    assert_eq!(replies.iter().filter(|fetched| !fetched[2].is_nil()).count(), 1);
 }
 
 #[test]
@@ -107,20 +82,11 @@ fn a_fill_that_raced_an_invalidation_is_refused() {
             outlast(1);
             let first = token_in(&server.run(FETCH));
             server.run(void);
-            assert!(
-                server.run(fill("outdated", &first)).is_nil(),
-                "{start}; {void}"
-            );
+            assert!(server.run(fill("outdated", &first)).is_nil(), "{start}; {void}");
             let second = token_in(&server.run(FETCH));
-            assert!(
-                server.run(fill("outdated", &first)).is_nil(),
-                "{start}; {void}"
-            );
+            assert!(server.run(fill("outdated", &first)).is_nil(), "{start}; {void}");
             assert_eq!(server.run(fill("current", &second)), "OK");
-            assert!(
-                server.run(fill("again", &second)).is_nil(),
-                "a token fills once"
-            );
+            assert!(server.run(fill("again", &second)).is_nil(), "a token fills once");
             assert_eq!(server.run("EBB.GET k"), "current");
         }
     }
@@ -155,15 +121,8 @@ fn the_lease_of_a_holder_that_died_passes_to_one_waiter_at_its_end() {
 #[test]
 fn a_lease_passes_on_with_either_strategy_and_with_the_active_cycle_off() {
     each(["ebb.strategy sample", "ebb.active-expire no"], |setting| {
-        let server = Server::options()
-            .line(setting)
-            .set("ebb.watch", "*")
-            .start();
-        repeat(
-            &server,
-            50_000,
-            "redis.call('SET', 'far' .. i, 'v', 'EX', 3600)",
-        );
+        let server = Server::options().line(setting).set("ebb.watch", "*").start();
+        repeat(&server, 50_000, "redis.call('SET', 'far' .. i, 'v', 'EX', 3600)");
         server.run("EBB.FETCH k LEASE 100");
         token_in(&server.run("EBB.FETCH k BLOCK 0"));
     });
@@ -171,9 +130,7 @@ fn a_lease_passes_on_with_either_strategy_and_with_the_active_cycle_off() {
 
 #[test]
 fn a_lease_passes_to_one_waiter_at_once_when_it_is_released_or_voided() {
-    let server = Server::options()
-        .set("maxmemory-policy", "allkeys-random")
-        .start();
+    let server = Server::options().set("maxmemory-policy", "allkeys-random").start();
     let evict = ["CONFIG SET maxmemory 1", "PING", "CONFIG SET maxmemory 0"];
     let mut token = token_in(&server.run(FETCH));
     let mut waiting = waiters(&server, 9);
@@ -222,14 +179,8 @@ fn a_slow_origin_still_fills_after_its_lease_and_the_value_have_ended() {
         let token = token_in(&server.run("EBB.FETCH k LEASE 5"));
         outlast(200);
         assert!(server.run("EBB.GET k").is_nil());
-        let expiries = all_events(&server)
-            .into_iter()
-            .filter(|event| event.reason() == "expired");
-        assert_eq!(
-            expiries.count(),
-            usize::from(start != "PING"),
-            "a lease alone makes no event"
-        );
+        let expiries = all_events(&server).into_iter().filter(|event| event.reason() == "expired");
+        assert_eq!(expiries.count(), usize::from(start != "PING"), "a lease alone makes no event");
         assert_eq!(server.run(fill("slow", &token)), "OK", "{start}");
     }
 }
@@ -262,12 +213,7 @@ fn waiting_ends_with_busy_at_the_timeout_and_never_starts_in_a_transaction_or_sc
     assert_eq!(server.run("EBB.FETCH k BLOCK 20")[0], "busy");
     assert_eq!(server.multi(["EBB.FETCH k BLOCK 0"])[0][0], "busy");
     assert_eq!(
-        server.run(cmd![
-            "EVAL",
-            "return redis.call('EBB.FETCH', 'k', 'BLOCK', 0)",
-            1,
-            "k"
-        ])[0],
+        server.run(cmd!["EVAL", "return redis.call('EBB.FETCH', 'k', 'BLOCK', 0)", 1, "k"])[0],
         "busy"
     );
 }
@@ -290,13 +236,7 @@ fn a_waiter_is_told_when_the_key_becomes_another_type() {
     server.run(FETCH);
     let mut waiting = waiters(&server, 1);
     server.run("SET k string");
-    assert!(
-        waiting[0]
-            .receive()
-            .error()
-            .unwrap()
-            .starts_with("WRONGTYPE")
-    );
+    assert!(waiting[0].receive().error().unwrap().starts_with("WRONGTYPE"));
 }
 
 #[test]
@@ -324,57 +264,41 @@ fn waiters_are_let_go_when_their_primary_is_demoted() {
     old.run(FETCH);
     let mut waiting = waiters(&old, 1);
     old.follow(&new);
-    assert!(
-        waiting[0]
-            .receive()
-            .error()
-            .unwrap()
-            .starts_with("UNBLOCKED")
-    );
+    assert!(waiting[0].receive().error().unwrap().starts_with("UNBLOCKED"));
 }
 
 #[test]
 fn tokens_stay_valid_or_void_across_restarts_and_failover() {
-    each(
-        ["snapshot", "log", "preamble", "commands", "failover"],
-        |route| {
-            let options = if route == "snapshot" {
-                Server::options()
-            } else {
-                Server::options().aof()
-            };
-            let mut server = options
-                .set(
-                    "aof-use-rdb-preamble",
-                    if route == "commands" { "no" } else { "yes" },
-                )
-                .start();
-            let replica = (route == "failover").then(|| server.replica());
-            let released = token_in(&server.run(FETCH));
-            let mut waiting = waiters(&server, 1);
-            server.run(cmd!["EBB.RELEASE", "k", released]);
-            let token = heir(&server, &mut waiting);
-            match route {
-                "snapshot" => drop(server.run("SAVE")),
-                "preamble" | "commands" => server.rewrite_aof(),
-                _ => (),
+    each(["snapshot", "log", "preamble", "commands", "failover"], |route| {
+        let options = if route == "snapshot" { Server::options() } else { Server::options().aof() };
+        let mut server = options
+            .set("aof-use-rdb-preamble", if route == "commands" { "no" } else { "yes" })
+            .start();
+        let replica = (route == "failover").then(|| server.replica());
+        let released = token_in(&server.run(FETCH));
+        let mut waiting = waiters(&server, 1);
+        server.run(cmd!["EBB.RELEASE", "k", released]);
+        let token = heir(&server, &mut waiting);
+        match route {
+            "snapshot" => drop(server.run("SAVE")),
+            "preamble" | "commands" => server.rewrite_aof(),
+            _ => (),
+        }
+        let server = match replica {
+            Some(replica) => {
+                replica.catch_up_with(&server);
+                replica.promote();
+                replica
             }
-            let server = match replica {
-                Some(replica) => {
-                    replica.catch_up_with(&server);
-                    replica.promote();
-                    replica
-                }
-                None => {
-                    server.restart();
-                    server
-                }
-            };
-            assert_eq!(server.run(FETCH)[0], "busy");
-            assert!(server.run(fill("outdated", &released)).is_nil());
-            assert_eq!(server.run(fill("v", &token)), "OK");
-        },
-    );
+            None => {
+                server.restart();
+                server
+            }
+        };
+        assert_eq!(server.run(FETCH)[0], "busy");
+        assert!(server.run(fill("outdated", &released)).is_nil());
+        assert_eq!(server.run(fill("v", &token)), "OK");
+    });
 }
 
 #[test]
@@ -385,14 +309,8 @@ fn random_interleavings_never_give_two_valid_tokens_or_strand_a_waiter() {
     let (mut value, mut fresh, mut valid) = (None::<String>, false, None::<String>);
     let (mut issued, mut waiting) = (vec!["0".repeat(32)], Vec::new());
     for step in 0..1500 {
-        let token = issued
-            .iter()
-            .rev()
-            .take(2)
-            .collect::<Vec<_>>()
-            .choose(&mut rng)
-            .unwrap()
-            .to_string();
+        let token =
+            issued.iter().rev().take(2).collect::<Vec<_>>().choose(&mut rng).unwrap().to_string();
         let is_valid = valid.as_ref() == Some(&token);
         match rng.random_range(0..8) {
             0 | 1 => {
@@ -406,9 +324,7 @@ fn random_interleavings_never_give_two_valid_tokens_or_strand_a_waiter() {
                 assert_eq!(fetched[0], state, "step {step}");
                 assert_eq!(
                     fetched[1],
-                    value
-                        .clone()
-                        .map_or(Reply::Nil, |value| Reply::Bulk(value.into())),
+                    value.clone().map_or(Reply::Nil, |value| Reply::Bulk(value.into())),
                     "step {step}"
                 );
                 assert_eq!(fetched[2].is_nil(), fresh || valid.is_some(), "step {step}");

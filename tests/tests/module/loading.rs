@@ -10,22 +10,11 @@ fn load_module(server: &Server) {
 fn the_module_loads_into_a_running_server_and_picks_up_its_keys() {
     let server = Server::options().without_module().start();
     server.run("DEBUG SET-ACTIVE-EXPIRE 0");
-    repeat(
-        &server,
-        20_000,
-        "redis.call('SET', 'order:far:' .. i, 'v', 'EX', 3600)",
-    );
+    repeat(&server, 20_000, "redis.call('SET', 'order:far:' .. i, 'v', 'EX', 3600)");
     server.multi(["SET order:1 unpaid PX 5", "SET other v PX 5"]);
     outlast(5);
     let path = module_path();
-    server.run(cmd![
-        "MODULE",
-        "LOADEX",
-        path.to_str().unwrap(),
-        "CONFIG",
-        "ebb.events",
-        "order:*"
-    ]);
+    server.run(cmd!["MODULE", "LOADEX", path.to_str().unwrap(), "CONFIG", "ebb.events", "order:*"]);
     let events = server.wait_for_events(1);
     assert_eq!(events[0].key(), "order:1");
     assert_captured(&events[0], "unpaid");
@@ -42,13 +31,7 @@ fn loading_changes_nothing_until_something_asks() {
     server.run("SET due v PX 5");
     server.wait_for_stat("expired_keys", 1);
     assert_eq!(server.digest(), before);
-    assert_eq!(
-        (
-            server.stat("ebb_scheduled_keys"),
-            server.stat("ebb_wakeups")
-        ),
-        (0, 0)
-    );
+    assert_eq!((server.stat("ebb_scheduled_keys"), server.stat("ebb_wakeups")), (0, 0));
 
     server.run("EBB.SADDEX s PX 5 MEMBERS 1 a");
     server.wait_for_stat("ebb_expired_members", 1);
@@ -104,10 +87,7 @@ fn a_replica_loaded_first_follows_a_primary_loaded_later() {
         load_module(node);
         node.set("ebb.events", "*");
     }
-    primary.multi([
-        "EBB.SADDEX s PX 5 MEMBERS 1 a",
-        "EBB.HSETEX h EX 1000 FIELDS 1 a b",
-    ]);
+    primary.multi(["EBB.SADDEX s PX 5 MEMBERS 1 a", "EBB.HSETEX h EX 1000 FIELDS 1 a b"]);
     primary.wait_for_events(1);
     replica.assert_mirrors(&primary);
 }

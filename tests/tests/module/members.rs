@@ -7,10 +7,7 @@ fn members_leave_unread_and_the_last_takes_the_key_along() {
     each_kind(|kind| {
         let (server, _) = ahead(|deadline| {
             let server = recording().start();
-            server.multi([
-                kind.add_ex("k", "PX 20", ["a"]),
-                kind.add_at("k", deadline, ["b"]),
-            ]);
+            server.multi([kind.add_ex("k", "PX 20", ["a"]), kind.add_at("k", deadline, ["b"])]);
             server.wait_for_stat("ebb_expired_members", 1);
             assert_eq!(server.run(kind.list("k")), ["b"]);
             server
@@ -34,11 +31,7 @@ fn members_leave_in_the_order_of_their_deadlines_and_never_early() {
                 .map(|m| kind.add_ex("k", &format!("PX {}", rng.random_range(100..400)), [m])),
         );
         let events = server.wait_for_events(members.len());
-        assert!(
-            events
-                .iter()
-                .all(|event| event.fired_at() >= event.deadline())
-        );
+        assert!(events.iter().all(|event| event.fired_at() >= event.deadline()));
         assert!(events.is_sorted_by_key(Event::deadline));
     });
 }
@@ -82,21 +75,14 @@ fn removing_overwriting_or_persisting_in_time_cancels_the_event() {
     each_kind(|kind| {
         let server = recording().start();
         server.multi([
-            kind.add_ex(
-                "k",
-                "PX 200",
-                ["removed", "overwritten", "persisted", "left"],
-            ),
+            kind.add_ex("k", "PX 200", ["removed", "overwritten", "persisted", "left"]),
             kind.remove("k", ["removed"]),
             kind.add_ex("k", "", ["overwritten"]),
             kind.ttl("PERSIST k", ["persisted"]),
         ]);
         outlast(200);
         assert_eq!(subjects(&all_events(&server)), ["k/left"]);
-        assert_eq!(
-            server.run(kind.list("k")).sorted(),
-            ["overwritten", "persisted"]
-        );
+        assert_eq!(server.run(kind.list("k")).sorted(), ["overwritten", "persisted"]);
         assert_eq!(server.stat("ebb_scheduled_keys"), 0);
     });
 }
@@ -112,10 +98,7 @@ fn a_deadline_in_the_past_is_an_expiry() {
         let events = server.events();
         assert_eq!(subjects(&events), ["k/a", "k/b", "k/c"]);
         for event in events {
-            assert_eq!(
-                event.value(),
-                kind.value_of(event.member().unwrap()).as_deref()
-            );
+            assert_eq!(event.value(), kind.value_of(event.member().unwrap()).as_deref());
         }
         assert_eq!(server.run(kind.list("k")), ["stays"]);
     });
@@ -139,10 +122,7 @@ fn adding_with_a_ttl_counts_the_new_members() {
     each([Kind::Set, Kind::Zset], |kind| {
         let server = Server::start();
         assert_eq!(server.run(kind.add_ex("k", "EX 1000", ["a", "b", "a"])), 2);
-        assert_eq!(
-            server.run(kind.add_ex("k", "EXAT 4000000000", ["b", "c"])),
-            1
-        );
+        assert_eq!(server.run(kind.add_ex("k", "EXAT 4000000000", ["b", "c"])), 1);
         assert_eq!(server.run(kind.deadlines("k", ["b", "c"])), [FAR, FAR]);
     });
 }
@@ -150,11 +130,7 @@ fn adding_with_a_ttl_counts_the_new_members() {
 #[test]
 fn an_incremented_member_keeps_its_ttl_and_its_event_has_the_last_score() {
     let server = recording().start();
-    server.multi([
-        "EBB.ZADDEX z PX 200 MEMBERS 1 10 a",
-        "EBB.ZADD z 20 b",
-        "EBB.ZINCRBY z 5 a",
-    ]);
+    server.multi(["EBB.ZADDEX z PX 200 MEMBERS 1 10 a", "EBB.ZADD z 20 b", "EBB.ZINCRBY z 5 a"]);
     assert_eq!(server.wait_for_events(1)[0].value(), Some("15"));
     assert_eq!(server.run("EBB.ZRANK z b"), 0);
 }
@@ -172,17 +148,8 @@ fn jitter_only_shortens_and_gives_each_member_its_own_ttl() {
         ];
         if kind == Kind::Hash {
             commands.push(
-                cmd![
-                    "EBB.HGETEX",
-                    "k",
-                    "PX",
-                    TTL,
-                    "JITTER",
-                    40,
-                    "FIELDS",
-                    members.len()
-                ]
-                .args(&members),
+                cmd!["EBB.HGETEX", "k", "PX", TTL, "JITTER", 40, "FIELDS", members.len()]
+                    .args(&members),
             );
         }
         for command in commands {
@@ -191,11 +158,7 @@ fn jitter_only_shortens_and_gives_each_member_its_own_ttl() {
             server.run(&command);
             let allowed = before + TTL * 6 / 10..=now_ms() + TTL;
             let mut quarters = [0; 4];
-            for deadline in server
-                .run(kind.deadlines("k", &members))
-                .items()
-                .iter()
-                .map(Reply::int)
+            for deadline in server.run(kind.deadlines("k", &members)).items().iter().map(Reply::int)
             {
                 assert!(
                     allowed.contains(&deadline),
@@ -223,18 +186,12 @@ fn a_hundred_thousand_members_may_share_a_deadline() {
         outlast(50);
         wait_until("all are gone", || {
             let member = members.choose(&mut rand::rng()).unwrap();
-            assert!(
-                !Kind::found(&server.run(kind.read("k", member))),
-                "{member} was read late"
-            );
+            assert!(!Kind::found(&server.run(kind.read("k", member))), "{member} was read late");
             server.stat("ebb_expired_members") == COUNT as i64
         });
         let events = server.wait_for_events(COUNT);
         let announced = sorted(events.iter().map(|event| event.member().unwrap()));
-        assert!(
-            announced == sorted(members),
-            "not one event for each member"
-        );
+        assert!(announced == sorted(members), "not one event for each member");
         assert_eq!(server.run(kind.list("k")), ["stays"]);
     });
 }
@@ -256,10 +213,7 @@ fn refreshing_a_ttl_for_ever_takes_no_more_memory() {
 fn random_picks_and_pops_reach_every_member() {
     let server = Server::start();
     let members = sorted(names("m", 300));
-    for (kind, pick) in [
-        (Kind::Hash, "EBB.HRANDFIELD"),
-        (Kind::Set, "EBB.SRANDMEMBER"),
-    ] {
+    for (kind, pick) in [(Kind::Hash, "EBB.HRANDFIELD"), (Kind::Set, "EBB.SRANDMEMBER")] {
         let key = kind.name();
         server.run(kind.add(key, &members));
         let singly = server.pipeline((0..15_000).map(|_| cmd![pick, key]));

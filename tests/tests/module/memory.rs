@@ -26,16 +26,10 @@ fn under_each_policy_every_evicted_key_has_an_event_or_is_counted_as_lost() {
         for (n, key) in names("k", 600).iter().enumerate() {
             let (write, key_type) = match n % 5 {
                 3 => (cmd!["SET", format!("string:{key}"), big], "string"),
-                4 => (
-                    cmd!["EBB.SET", format!("cache:{key}"), big, "PXAT", FAR],
-                    "cache",
-                ),
+                4 => (cmd!["EBB.SET", format!("cache:{key}"), big, "PXAT", FAR], "cache"),
                 kind => {
                     let name = Kind::ALL[kind].name();
-                    (
-                        Kind::ALL[kind].add_at(&format!("{name}:{key}"), FAR, [&big]),
-                        name,
-                    )
+                    (Kind::ALL[kind].add_at(&format!("{name}:{key}"), FAR, [&big]), name)
                 }
             };
             server.multi([write, cmd!["PEXPIREAT", format!("{key_type}:{key}"), FAR]]);
@@ -44,10 +38,7 @@ fn under_each_policy_every_evicted_key_has_an_event_or_is_counted_as_lost() {
         let events = all_events(&server);
         let left = server.run("KEYS *:k*").items().len() as i64;
         assert!(left < 500);
-        assert_eq!(
-            events.len() as i64 + server.stat("ebb_events_dropped"),
-            600 - left
-        );
+        assert_eq!(events.len() as i64 + server.stat("ebb_events_dropped"), 600 - left);
         assert_eq!(server.stat("ebb_scheduled_keys"), left);
         for event in events {
             assert_eq!(event.names(), ["reason", "key", "type", "deadline"]);
@@ -100,11 +91,9 @@ fn at_maxmemory_adding_is_refused_while_reading_removing_and_events_go_on() {
             "SET plain v PX 200".into(),
         ]);
         server.run("CONFIG SET maxmemory 1 ebb.active-expire yes");
-        for add in [
-            kind.add("k", ["c"]),
-            kind.add_ex("k", "EX 10", ["c"]),
-            "EBB.SET c v EX 10".into(),
-        ] {
+        for add in
+            [kind.add("k", ["c"]), kind.add_ex("k", "EX 10", ["c"]), "EBB.SET c v EX 10".into()]
+        {
             assert!(server.refused(&add).starts_with("OOM"), "{add:?}");
         }
         assert_eq!(server.run(kind.remove("k", ["a"])), 1);
@@ -116,10 +105,8 @@ fn at_maxmemory_adding_is_refused_while_reading_removing_and_events_go_on() {
 #[test]
 fn when_the_stream_itself_is_evicted_every_lost_event_is_counted() {
     const COUNT: i64 = 1000;
-    let server = recording()
-        .set("maxmemory", "20mb")
-        .set("maxmemory-policy", "allkeys-lru")
-        .start();
+    let server =
+        recording().set("maxmemory", "20mb").set("maxmemory-policy", "allkeys-lru").start();
     let value = "x".repeat(50_000);
     for key in names("k", COUNT as usize) {
         // Valkey frees an evicted stream in the background, and refuses writes until it has.
@@ -145,18 +132,14 @@ fn memory_returns_as_a_collection_drains() {
         let full = server.stat("used_memory") - empty;
         server.set("ebb.active-expire", "yes");
         server.wait_for_stat("ebb_expired_members", 200_000);
-        wait_until("the memory is back", || {
-            server.stat("used_memory") - empty < full / 8
-        });
+        wait_until("the memory is back", || server.stat("used_memory") - empty < full / 8);
         assert!(server.run("MEMORY USAGE k").int() < 50_000);
     });
 }
 
 /// Waits until the memory above `baseline` is back, and says whether another thread freed it.
 fn freed_in_the_background(server: &Server, baseline: i64) -> bool {
-    wait_until("the memory is back", || {
-        server.stat("used_memory") < baseline + MEGABYTE
-    });
+    wait_until("the memory is back", || server.stat("used_memory") < baseline + MEGABYTE);
     server.wait_for_stat("ebb_lazyfree_pending", 0);
     server.wait_for_stat("lazyfree_pending_objects", 0);
     server.stat("ebb_lazyfreed") + server.stat("lazyfreed_objects") > 0
@@ -208,18 +191,13 @@ fn active_defragmentation_moves_ebbtides_values_and_changes_none() {
         for kind in Kind::ALL {
             let keys = [kind.name(), &format!("filler-{}", kind.name())].map(str::to_owned);
             server.pipeline(
-                keys.iter()
-                    .zip(chunk)
-                    .map(|(key, member)| kind.add_at(key, FAR, [member])),
+                keys.iter().zip(chunk).map(|(key, member)| kind.add_at(key, FAR, [member])),
             );
         }
     }
     server.run("DEL filler-hash filler-set filler-zset");
-    server.pipeline(
-        names("cache", 100)
-            .iter()
-            .map(|key| cmd!["EBB.SET", key, padding, "PXAT", FAR]),
-    );
+    server
+        .pipeline(names("cache", 100).iter().map(|key| cmd!["EBB.SET", key, padding, "PXAT", FAR]));
     let before = server.digest();
     let waste = || server.stat("allocator_frag_bytes");
     wait_until("the server sees the waste", || waste() > 4 * MEGABYTE);

@@ -31,10 +31,7 @@ impl Migration {
 
 /// A hash tag for keys that share a slot with the node's event stream.
 fn tag_of_stream(node: &Server) -> String {
-    stream_of(node)
-        .strip_prefix("ebb:events:")
-        .unwrap()
-        .to_owned()
+    stream_of(node).strip_prefix("ebb:events:").unwrap().to_owned()
 }
 
 #[test]
@@ -51,25 +48,15 @@ fn keys_that_move_before_they_are_due_expire_once_on_their_new_node() {
                 node.pipeline(["FLUSHALL", "DEBUG SET-ACTIVE-EXPIRE 0"]);
             }
             let ttl = format!("PXAT {deadline}");
-            let expected = [
-                scatter(&cluster, "k", 250, &ttl),
-                scatter(&cluster, "{moved}", 50, &ttl),
-            ];
+            let expected =
+                [scatter(&cluster, "k", 250, &ttl), scatter(&cluster, "{moved}", 50, &ttl)];
             migration.run(&cluster, slot, to);
             assert_eq!(cluster.events(), []);
             sorted(expected.concat())
         });
         assert_eq!(subjects(&cluster.wait_for_events(300)), expected);
-        let arrived = cluster.nodes[to]
-            .client()
-            .stream(&stream_of(&cluster.nodes[to]));
-        assert_eq!(
-            arrived
-                .iter()
-                .filter(|event| event.key().starts_with("{moved}"))
-                .count(),
-            50
-        );
+        let arrived = cluster.nodes[to].client().stream(&stream_of(&cluster.nodes[to]));
+        assert_eq!(arrived.iter().filter(|event| event.key().starts_with("{moved}")).count(), 50);
         assert_every_node_reloads(&cluster);
     });
 }
@@ -120,19 +107,10 @@ fn an_event_stream_moves_with_its_slot_and_the_old_node_starts_another() {
         cluster.run(cmd!["XGROUP", "CREATE", moving, "workers", 0]);
         migration.run(&cluster, slot::of(moving.as_bytes()), 1);
         let after = scatter(&cluster, "after", 50, "PX 5");
-        assert_eq!(
-            subjects(&cluster.wait_for_events(100)),
-            sorted([before, after].concat())
-        );
+        assert_eq!(subjects(&cluster.wait_for_events(100)), sorted([before, after].concat()));
         assert_eq!(cluster.owner_of(&stream_of(&cluster.nodes[0])), 0);
-        assert_eq!(
-            cluster.nodes[1].run("EBB.STREAMS").sorted(),
-            sorted([moving.clone(), settled])
-        );
-        assert_eq!(
-            cluster.run(cmd!["XINFO", "GROUPS", moving])[0]["name"],
-            "workers"
-        );
+        assert_eq!(cluster.nodes[1].run("EBB.STREAMS").sorted(), sorted([moving.clone(), settled]));
+        assert_eq!(cluster.run(cmd!["XINFO", "GROUPS", moving])[0]["name"], "workers");
         assert_every_node_reloads(&cluster);
     });
 }
@@ -164,23 +142,13 @@ fn no_stream_is_created_in_a_slot_that_is_half_moved() {
     source.run(format!("EBB.SADD {tag}left-behind a b"));
 
     cluster.begin_migration(slot, 1);
-    source.run(cmd![
-        "MIGRATE",
-        "127.0.0.1",
-        cluster.nodes[1].port(),
-        stream,
-        0,
-        45_000
-    ]);
+    source.run(cmd!["MIGRATE", "127.0.0.1", cluster.nodes[1].port(), stream, 0, 45_000]);
     expected.extend(scatter(&cluster, "{b}during", 5, "PX 5"));
     source.run(format!("EBB.SEXPIRE {tag}left-behind 0 MEMBERS 1 a"));
     // Keys that are new to a migrating slot are made on the node that imports it.
     expected.extend(scatter(&cluster, &format!("{tag}imported"), 5, "PX 5"));
     cluster.run(format!("EBB.SADDEX {tag}imported-due PXAT 1 MEMBERS 1 a"));
-    expected.extend([
-        format!("{tag}left-behind/a"),
-        format!("{tag}imported-due/a"),
-    ]);
+    expected.extend([format!("{tag}left-behind/a"), format!("{tag}imported-due/a")]);
     outlast(100);
     assert!(!source.run("KEYS *").sorted().contains(&stream));
 
@@ -212,9 +180,6 @@ fn a_token_moves_with_its_entry() {
         let token = cluster.run("EBB.FETCH moved LEASE 600000")[2].clone();
         migration.run(&cluster, slot::of(b"moved"), 1 - cluster.owner_of("moved"));
         assert_eq!(cluster.run("EBB.FETCH moved")[0], "busy");
-        assert_eq!(
-            cluster.run(cmd!["EBB.SET", "moved", "v", "EX", 1000, "TOKEN", token]),
-            "OK"
-        );
+        assert_eq!(cluster.run(cmd!["EBB.SET", "moved", "v", "EX", 1000, "TOKEN", token]), "OK");
     });
 }

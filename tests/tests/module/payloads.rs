@@ -23,10 +23,7 @@ fn damaged(payload: &[u8], damage: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
 /// Builds a key of each type, and gives its payload and commands that use every part of it.
 fn samples(server: &Server) -> Vec<(Vec<u8>, Vec<Cmd>)> {
     let collections = Kind::ALL.map(|kind| {
-        let build = vec![
-            kind.add_at("k", FAR, ["m0", "m1", "m2"]),
-            kind.add("k", ["m3", "m4"]),
-        ];
+        let build = vec![kind.add_at("k", FAR, ["m0", "m1", "m2"]), kind.add("k", ["m3", "m4"])];
         let uses = vec![
             kind.list("k"),
             kind.add("k", ["new"]),
@@ -36,21 +33,12 @@ fn samples(server: &Server) -> Vec<(Vec<u8>, Vec<Cmd>)> {
         (build, uses)
     });
     let cache = (
-        [
-            "EBB.SET k value EX 1000 STALE 1000 CEILING 5000000",
-            "EBB.LEASE k 1000",
-        ]
-        .map(Cmd::from)
-        .into(),
-        [
-            "EBB.GET k",
-            "EBB.FETCH k",
-            "EBB.GETEX k EX 10",
-            "EBB.LEASE k 10",
-            "EBB.INVALIDATE k",
-        ]
-        .map(Cmd::from)
-        .into(),
+        ["EBB.SET k value EX 1000 STALE 1000 CEILING 5000000", "EBB.LEASE k 1000"]
+            .map(Cmd::from)
+            .into(),
+        ["EBB.GET k", "EBB.FETCH k", "EBB.GETEX k EX 10", "EBB.LEASE k 10", "EBB.INVALIDATE k"]
+            .map(Cmd::from)
+            .into(),
     );
     let dump = |(build, uses)| {
         server.run("DEL k");
@@ -84,13 +72,7 @@ fn a_restored_collection_has_its_deadlines_and_expires_unread() {
 fn a_truncated_payload_is_refused() {
     let server = Server::options().set("rdbcompression", "no").start();
     for (payload, _) in samples(&server) {
-        server.run(cmd![
-            "RESTORE",
-            "k",
-            0,
-            damaged(&payload, |_| ()),
-            "REPLACE"
-        ]);
+        server.run(cmd!["RESTORE", "k", 0, damaged(&payload, |_| ()), "REPLACE"]);
         let before = server.digest();
         // The server reads on into the footer, which can make up for a shorter cut.
         for length in HEADER..payload.len() - 2 * FOOTER {
@@ -127,16 +109,8 @@ fn a_damaged_payload_is_refused_or_gives_a_key_that_works() {
         let positions = HEADER..payload.len() - FOOTER;
         let mut variants = Vec::new();
         for at in positions.clone() {
-            for byte in [
-                0,
-                1,
-                0x7f,
-                0x80,
-                0x81,
-                0xff,
-                payload[at] ^ 1,
-                payload[at].wrapping_add(1),
-            ] {
+            for byte in [0, 1, 0x7f, 0x80, 0x81, 0xff, payload[at] ^ 1, payload[at].wrapping_add(1)]
+            {
                 variants.push(damaged(&payload, |body| body[at] = byte));
             }
             // The server's form of a 64-bit length, and the largest one.
@@ -154,12 +128,8 @@ fn a_damaged_payload_is_refused_or_gives_a_key_that_works() {
         }
         for variant in variants {
             if client.try_run(cmd!["RESTORE", "k", 0, variant, "REPLACE"]) == "OK" {
-                let again = client.multi([
-                    "PERSIST k",
-                    "DUMP k",
-                    "DEBUG DIGEST-VALUE k",
-                    "MEMORY USAGE k",
-                ]);
+                let again =
+                    client.multi(["PERSIST k", "DUMP k", "DEBUG DIGEST-VALUE k", "MEMORY USAGE k"]);
                 if !again[1].is_nil() {
                     let copy = client.multi([
                         cmd!["RESTORE", "copy", 0, again[1], "REPLACE"],

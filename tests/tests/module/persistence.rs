@@ -12,12 +12,8 @@ enum Store {
 }
 
 impl Store {
-    const ALL: [Self; 4] = [
-        Self::Snapshot,
-        Self::Log,
-        Self::RewrittenWithPreamble,
-        Self::RewrittenAsCommands,
-    ];
+    const ALL: [Self; 4] =
+        [Self::Snapshot, Self::Log, Self::RewrittenWithPreamble, Self::RewrittenAsCommands];
 
     fn start(self, options: Options) -> Server {
         match self {
@@ -113,36 +109,17 @@ fn assert_everything_fired_once(server: &Server, deadline: i64) {
     let mut events = all_events(server);
     assert_eq!(
         subjects(&events),
-        [
-            "cache",
-            "emptied/a",
-            "hash/a",
-            "plain",
-            "set/a",
-            "whole",
-            "zset/a"
-        ]
+        ["cache", "emptied/a", "hash/a", "plain", "set/a", "whole", "zset/a"]
     );
     events.sort_by(|a, b| a.key().cmp(b.key()));
     assert!(
-        events
-            .iter()
-            .all(|event| event.deadline() == deadline && event.fired_at() >= deadline),
+        events.iter().all(|event| event.deadline() == deadline && event.fired_at() >= deadline),
         "{events:?}"
     );
-    assert_eq!(
-        (events[0].key_type(), events[0].value()),
-        ("cache", Some("cached"))
-    );
+    assert_eq!((events[0].key_type(), events[0].value()), ("cache", Some("cached")));
     assert_captured(&events[3], "unpaid");
-    assert_eq!(
-        (events[5].key_type(), events[5].value()),
-        ("set", Some(r#"["a"]"#))
-    );
-    assert_eq!(
-        server.run("KEYS *").sorted(),
-        ["ebb:events", "hash", "set", "zset"]
-    );
+    assert_eq!((events[5].key_type(), events[5].value()), ("set", Some(r#"["a"]"#)));
+    assert_eq!(server.run("KEYS *").sorted(), ["ebb:events", "hash", "set", "zset"]);
     assert_eq!(server.stat("ebb_scheduled_keys"), 0);
 }
 
@@ -172,10 +149,7 @@ fn what_fell_due_during_downtime_fires_once_however_often_the_server_restarts() 
         sleep_past(deadline);
         server.start_again();
         if store == Store::Snapshot && !server.binary().captures_values() {
-            assert_eq!(
-                subjects(&all_events(&server)),
-                ["emptied/a", "hash/a", "set/a", "zset/a"]
-            );
+            assert_eq!(subjects(&all_events(&server)), ["emptied/a", "hash/a", "set/a", "zset/a"]);
             skip!(
                 "{} drops overdue keys from a snapshot unseen, so only members fire",
                 server.binary()
@@ -190,10 +164,7 @@ fn what_fell_due_during_downtime_fires_once_however_often_the_server_restarts() 
 #[test]
 fn a_snapshot_remembers_the_due_members_of_a_collection_that_it_drops() {
     if !Binary::chosen().captures_values() {
-        skip!(
-            "{} drops overdue keys from a snapshot unseen",
-            Binary::chosen()
-        );
+        skip!("{} drops overdue keys from a snapshot unseen", Binary::chosen());
     }
     each_kind(|kind| {
         let (mut server, deadline) = ahead(|deadline| {
@@ -238,10 +209,7 @@ fn replaying_the_log_expires_nothing_that_a_later_command_saved() {
                 cmd!["EBB.SET", "cache", "v", "PXAT", deadline],
                 "EBB.GETEX cache EX 1000".into(),
             ]);
-            server.pipeline([
-                cmd!["SET", "plain", "v", "PXAT", deadline],
-                "PERSIST plain".into(),
-            ]);
+            server.pipeline([cmd!["SET", "plain", "v", "PXAT", deadline], "PERSIST plain".into()]);
             server.kill();
             server
         });
@@ -260,9 +228,8 @@ fn replaying_the_log_expires_nothing_that_a_later_command_saved() {
 fn a_restarted_replica_leaves_the_downtimes_events_to_its_primary() {
     let ((primary, mut replica), deadline) = ahead(|deadline| {
         let primary = recording().start();
-        let mut replica = recording()
-            .line(format!("replicaof 127.0.0.1 {}", primary.port()))
-            .start();
+        let mut replica =
+            recording().line(format!("replicaof 127.0.0.1 {}", primary.port())).start();
         expire_everything_at(&primary, deadline);
         replica.catch_up_with(&primary);
         Store::Snapshot.save_and_kill(&mut replica);
@@ -293,9 +260,7 @@ fn a_background_save_during_a_storm_holds_each_entry_or_its_event() {
     const COUNT: usize = 20_000;
     let mut server = recording().start();
     Kind::Hash.fill(&server, "k", "PX 400 JITTER 90", COUNT);
-    wait_until("the storm has begun", || {
-        server.stat("ebb_expired_members") > 0
-    });
+    wait_until("the storm has begun", || server.stat("ebb_expired_members") > 0);
     server.run("BGSAVE");
     server.wait_for_stat("rdb_bgsave_in_progress", 0);
     server.kill();

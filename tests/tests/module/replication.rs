@@ -13,10 +13,7 @@ fn churn(server: &Server, rng: &mut StdRng, steps: usize) {
 fn random_write(rng: &mut StdRng) -> Cmd {
     let kind = *Kind::ALL.choose(rng).unwrap();
     let (n, other) = (rng.random_range(0..4), rng.random_range(0..4));
-    let (key, member) = (
-        format!("{}{n}", kind.name()),
-        format!("m{}", rng.random_range(0..30)),
-    );
+    let (key, member) = (format!("{}{n}", kind.name()), format!("m{}", rng.random_range(0..30)));
     let members = [member.clone(), format!("m{}", rng.random_range(0..30))];
     let ms = *[1, 2, 5, 20, 10_000_000].choose(rng).unwrap();
     let condition = ["", "NX", "XX", "GT", "LT"].choose(rng).unwrap();
@@ -83,16 +80,10 @@ fn a_chain_of_replicas_and_the_log_all_end_up_with_the_primarys_data() {
 #[test]
 fn every_kind_of_full_sync_gives_a_replica_that_can_take_over() {
     each(
-        [
-            ("no", "disabled"),
-            ("yes", "disabled"),
-            ("yes", "on-empty-db"),
-            ("yes", "swapdb"),
-        ],
+        [("no", "disabled"), ("yes", "disabled"), ("yes", "on-empty-db"), ("yes", "swapdb")],
         |(diskless, load)| {
-            let options = held()
-                .set("repl-diskless-sync", diskless)
-                .set("repl-diskless-load", load);
+            let options =
+                held().set("repl-diskless-sync", diskless).set("repl-diskless-load", load);
             let (primary, replica) = (options.start(), options.start());
             if load != "on-empty-db" {
                 replica.multi([
@@ -191,16 +182,8 @@ fn a_replica_never_removes_or_announces_anything_itself() {
 fn a_read_only_replica_refuses_writes() {
     let primary = Server::start();
     let replica = primary.replica();
-    for command in [
-        "EBB.HSET k a b",
-        "EBB.SPOP k",
-        "EBB.ZPERSIST k MEMBERS 1 a",
-        "EBB.FETCH k",
-    ] {
-        assert!(
-            replica.refused(command).starts_with("READONLY"),
-            "{command}"
-        );
+    for command in ["EBB.HSET k a b", "EBB.SPOP k", "EBB.ZPERSIST k MEMBERS 1 a", "EBB.FETCH k"] {
+        assert!(replica.refused(command).starts_with("READONLY"), "{command}");
     }
 }
 
@@ -229,9 +212,8 @@ fn a_removal_and_its_event_replicate_in_one_transaction() {
             server.wait_for_events(n + 1);
             let log = log();
             let last = log.rsplit("MULTI\r\n").next().unwrap().to_uppercase();
-            let removes = ["EBB.REAP\r\n", "DEL\r\n", "UNLINK\r\n"]
-                .iter()
-                .any(|name| last.contains(name));
+            let removes =
+                ["EBB.REAP\r\n", "DEL\r\n", "UNLINK\r\n"].iter().any(|name| last.contains(name));
             assert!(
                 removes && last.matches("XADD").count() == 1 && last.ends_with("EXEC\r\n"),
                 "{write:?}: {log:?}"

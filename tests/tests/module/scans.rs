@@ -4,10 +4,8 @@ use crate::support::*;
 
 #[track_caller]
 fn assert_covers(seen: &[String], members: &[String]) {
-    let missed: Vec<_> = members
-        .iter()
-        .filter(|member| seen.binary_search(member).is_err())
-        .collect();
+    let missed: Vec<_> =
+        members.iter().filter(|member| seen.binary_search(member).is_err()).collect();
     assert!(missed.is_empty(), "the scan missed {missed:?}");
 }
 

@@ -8,24 +8,13 @@ use crate::support::*;
 #[test]
 fn either_strategy_removes_and_announces_everything_and_nothing_early() {
     each(
-        [
-            ("deadline", 1),
-            ("deadline", 10),
-            ("sample", 1),
-            ("sample", 10),
-        ],
+        [("deadline", 1), ("deadline", 10), ("sample", 1), ("sample", 10)],
         |(strategy, effort)| {
-            let server = recording()
-                .set("ebb.strategy", strategy)
-                .set("ebb.effort", effort)
-                .start();
+            let server =
+                recording().set("ebb.strategy", strategy).set("ebb.effort", effort).start();
             for db in [1, 0] {
                 server.pipeline([cmd!["SELECT", db], "DEBUG SET-ACTIVE-EXPIRE 0".into()]);
-                repeat(
-                    &server,
-                    2000,
-                    "redis.call('SET', 'k' .. i, 'v', 'PX', 50 + i % 200)",
-                );
+                repeat(&server, 2000, "redis.call('SET', 'k' .. i, 'v', 'PX', 50 + i % 200)");
                 for kind in Kind::ALL {
                     kind.fill(&server, kind.name(), "PX 250 JITTER 80", 1000);
                 }
@@ -48,16 +37,10 @@ fn either_strategy_removes_and_announces_everything_and_nothing_early() {
 fn sampling_overlooks_a_few_due_keys_among_many_until_the_strategy_is_switched() {
     let server = recording().set("ebb.strategy", "sample").start();
     server.run("DEBUG SET-ACTIVE-EXPIRE 0");
-    repeat(
-        &server,
-        100_000,
-        "redis.call('SET', 'far' .. i, 'v', 'EX', 3600)",
-    );
+    repeat(&server, 100_000, "redis.call('SET', 'far' .. i, 'v', 'EX', 3600)");
     repeat(&server, 100, "redis.call('SET', 'due' .. i, 'v', 'PX', 5)");
     let wakeups = server.stat("ebb_wakeups");
-    wait_until("the sampler has run a few times", || {
-        server.stat("ebb_wakeups") >= wakeups + 4
-    });
+    wait_until("the sampler has run a few times", || server.stat("ebb_wakeups") >= wakeups + 4);
     assert!(server.stat("ebb_overdue_keys") > 50);
     server.set("ebb.strategy", "deadline");
     server.wait_for_events(100);
@@ -70,10 +53,7 @@ fn sampling_overlooks_a_few_due_keys_among_many_until_the_strategy_is_switched()
 
 #[test]
 fn the_sampler_looks_no_more_often_than_its_rate() {
-    let server = recording()
-        .set("ebb.strategy", "sample")
-        .set("ebb.hz", 4)
-        .start();
+    let server = recording().set("ebb.strategy", "sample").set("ebb.hz", 4).start();
     Kind::Set.fill(&server, "k", "PX 1000 JITTER 99", 500);
     server.wait_for_events(500);
     // Half a period on average, and a busy machine only adds to that.
@@ -84,11 +64,7 @@ fn the_sampler_looks_no_more_often_than_its_rate() {
 fn with_nothing_due_the_default_strategy_sleeps() {
     let primary = recording().start();
     let replica = primary.replica();
-    primary.multi([
-        "SET far v EX 1000",
-        "EBB.SADDEX s EX 1000 MEMBERS 1 a",
-        "SET near v PX 5",
-    ]);
+    primary.multi(["SET far v EX 1000", "EBB.SADDEX s EX 1000 MEMBERS 1 a", "SET near v PX 5"]);
     primary.wait_for_events(1);
     replica.catch_up_with(&primary);
     let wakeups = || [&primary, &replica].map(|node| node.stat("ebb_wakeups"));

@@ -4,11 +4,7 @@ use crate::support::*;
 
 /// Lua that runs `command`.
 fn call(command: &Cmd) -> String {
-    let args: Vec<_> = command
-        .0
-        .iter()
-        .map(|arg| format!("'{}'", arg.escape_ascii()))
-        .collect();
+    let args: Vec<_> = command.0.iter().map(|arg| format!("'{}'", arg.escape_ascii())).collect();
     format!("redis.call({})", args.join(", "))
 }
 
@@ -26,9 +22,8 @@ fn a_script_or_function_sees_one_instant() {
         let library =
             format!("#!lua name=library\nredis.register_function('probe', function() {body} end)");
         primary.run(cmd!["FUNCTION", "LOAD", library]);
-        for (n, run) in [cmd!["EVAL", body, 1, "k"], cmd!["FCALL", "probe", 1, "k"]]
-            .into_iter()
-            .enumerate()
+        for (n, run) in
+            [cmd!["EVAL", body, 1, "k"], cmd!["FCALL", "probe", 1, "k"]].into_iter().enumerate()
         {
             assert_eq!(primary.run(run), [2, 2, 1]);
             primary.wait_for_events(n + 1);
@@ -59,12 +54,7 @@ fn a_read_only_script_may_read_due_members_but_not_write() {
         replica.catch_up_with(&primary);
         for node in [&replica, &primary] {
             assert_eq!(
-                node.run(cmd![
-                    "EVAL_RO",
-                    format!("return {}", call(&kind.count("k"))),
-                    1,
-                    "k"
-                ]),
+                node.run(cmd!["EVAL_RO", format!("return {}", call(&kind.count("k"))), 1, "k"]),
                 1
             );
             node.refused(cmd!["EVAL_RO", call(&kind.add("k", ["new"])), 1, "k"]);
@@ -85,11 +75,9 @@ fn a_write_or_an_expiry_aborts_a_watcher_but_a_read_or_a_no_op_does_not() {
             act();
             watcher.multi(["PING"]).is_nil()
         };
-        for harmless in [
-            kind.list("k"),
-            kind.remove("k", ["absent"]),
-            kind.ttl("EXPIRE k 1000 NX", ["a"]),
-        ] {
+        for harmless in
+            [kind.list("k"), kind.remove("k", ["absent"]), kind.ttl("EXPIRE k 1000 NX", ["a"])]
+        {
             assert!(!aborts(&|| drop(server.run(&harmless))), "{harmless:?}");
         }
         for write in [
@@ -102,10 +90,7 @@ fn a_write_or_an_expiry_aborts_a_watcher_but_a_read_or_a_no_op_does_not() {
         }
         server.run(kind.ttl("PEXPIRE k 1", ["c"]));
         outlast(1);
-        assert!(
-            aborts(&|| drop(server.run(kind.read("k", "c")))),
-            "a lazy expiry"
-        );
+        assert!(aborts(&|| drop(server.run(kind.read("k", "c")))), "a lazy expiry");
         server.run(kind.ttl("PEXPIRE k 1", ["d"]));
         assert!(aborts(&|| {
             server.set("ebb.active-expire", "yes");
@@ -145,10 +130,7 @@ fn a_members_expiry_invalidates_client_side_caches() {
 
 #[test]
 fn a_keys_expiry_invalidates_client_side_caches() {
-    assert_invalidated(
-        |deadline| cmd!["SET", "k", "v", "PXAT", deadline],
-        cmd!["GET", "k"],
-    );
+    assert_invalidated(|deadline| cmd!["SET", "k", "v", "PXAT", deadline], cmd!["GET", "k"]);
     assert_invalidated(
         |deadline| cmd!["EBB.SET", "k", "v", "PXAT", deadline],
         cmd!["EBB.GET", "k"],
@@ -157,10 +139,7 @@ fn a_keys_expiry_invalidates_client_side_caches() {
 
 #[test]
 fn clients_served_by_io_threads_lose_nothing() {
-    let server = recording()
-        .set("io-threads", 2)
-        .set("io-threads-do-reads", "yes")
-        .start();
+    let server = recording().set("io-threads", 2).set("io-threads-do-reads", "yes").start();
     each(0..9, |n| {
         let (kind, mut client) = (Kind::ALL[n % 3], server.client());
         for member in names(&format!("client{n}:"), 100) {
@@ -188,20 +167,15 @@ fn deadlines_are_kept_in_the_database_that_a_transaction_or_script_selects() {
         ]
     };
     let script = |db: i32, key: &str| {
-        let calls = [cmd!["SELECT", db]]
-            .into_iter()
-            .chain(write(key))
-            .map(|command| call(&command));
+        let calls =
+            [cmd!["SELECT", db]].into_iter().chain(write(key)).map(|command| call(&command));
         cmd!["EVAL", calls.collect::<Vec<_>>().join(" "), 0]
     };
     let mut client = primary.client();
     client.run(script(1, "script"));
     client.multi([script(2, "nested")]);
     client.multi(
-        [cmd!["SELECT", 3]]
-            .into_iter()
-            .chain(write("transaction"))
-            .chain([cmd!["SELECT", 0]]),
+        [cmd!["SELECT", 3]].into_iter().chain(write("transaction")).chain([cmd!["SELECT", 0]]),
     );
     replica.assert_mirrors(&primary);
     for node in [&primary, &replica] {

@@ -12,13 +12,8 @@ fn documented(uses: &[&str]) -> String {
     let manual = fs::read_to_string(repository().join("docs/sidecar.md")).unwrap();
     let (_, section) = manual.split_once("## Permissions").unwrap();
     let rules = uses.iter().map(|label| {
-        let row = section
-            .lines()
-            .find(|line| line.starts_with(&format!("| {label}")));
-        let (_, cell) = row
-            .unwrap_or_else(|| panic!("no row {label}"))
-            .split_once(" | ")
-            .unwrap();
+        let row = section.lines().find(|line| line.starts_with(&format!("| {label}")));
+        let (_, cell) = row.unwrap_or_else(|| panic!("no row {label}")).split_once(" | ").unwrap();
         cell.split('`').nth(1).unwrap().replace("\\|", "|")
     });
     rules.collect::<Vec<_>>().join(" ")
@@ -29,10 +24,7 @@ fn add_user(server: &Server, rules: &str) {
 }
 
 fn run_as_user(url: &str, rest: &str) -> Sidecar {
-    let config = config(
-        url,
-        &format!("username = 'sidecar'\npassword_env = 'PASSWORD'\n{rest}"),
-    );
+    let config = config(url, &format!("username = 'sidecar'\npassword_env = 'PASSWORD'\n{rest}"));
     ready(Sidecar::start_with(config, |command| {
         command.env("PASSWORD", "pw");
     }))
@@ -79,31 +71,16 @@ fn the_documented_permissions_are_enough_for_the_actions() {
         "/order%3Agone" => Response::status(404),
         _ => Response::ok().body("new"),
     });
-    let uses = [
-        "Always",
-        "`redis`",
-        "`redis` with",
-        "`refresh`",
-        "`refresh` with",
-    ];
+    let uses = ["Always", "`redis`", "`redis` with", "`refresh`", "`refresh` with"];
     add_user(&server, &(documented(&uses) + " ~order:* ~count +incr"));
-    let refresh = format!(
-        "refresh = {{ url = '{}/{{{{ key }}}}', ttl = '1h' }}",
-        origin.url()
-    );
+    let refresh = format!("refresh = {{ url = '{}/{{{{ key }}}}', ttl = '1h' }}", origin.url());
     let rules = rule("count", "members = true\nredis = [['INCR', 'count']]")
         + &rule("warm", &format!("on = ['refresh', 'expired']\n{refresh}"));
     let sidecar = run_as_user(&server.url(), &rules);
 
-    server.multi([
-        "EBB.HSET order:h a 1",
-        "EBB.HSETEX order:h PX 1 FIELDS 1 b 1",
-    ]);
+    server.multi(["EBB.HSET order:h a 1", "EBB.HSETEX order:h PX 1 FIELDS 1 b 1"]);
     server.multi(["EBB.SADD order:s a", "EBB.SADDEX order:s PX 1 MEMBERS 1 b"]);
-    server.multi([
-        "EBB.ZADD order:z 1 a",
-        "EBB.ZADDEX order:z PX 1 MEMBERS 1 1 b",
-    ]);
+    server.multi(["EBB.ZADD order:z 1 a", "EBB.ZADDEX order:z PX 1 MEMBERS 1 1 b"]);
     server.run("SET order:string old PX 1");
     hot_entry(&server, "order:hot");
     hot_entry(&server, "order:gone");
@@ -122,10 +99,7 @@ fn the_documented_permissions_are_enough_in_a_cluster() {
         );
     }
     cluster.begin_migration(slot::of(b"count"), 1 - cluster.owner_of("count"));
-    let sidecar = run_as_user(
-        &cluster.url(),
-        &rule("count", "redis = [['INCR', 'count']]"),
-    );
+    let sidecar = run_as_user(&cluster.url(), &rule("count", "redis = [['INCR', 'count']]"));
     for key in orders(0..10) {
         cluster.run(format!("SET {key} unpaid PX 10"));
     }
@@ -136,29 +110,16 @@ fn the_documented_permissions_are_enough_in_a_cluster() {
 
 #[test]
 fn the_documented_permissions_are_enough_for_the_keyspace_source_and_sentinel() {
-    let server = Server::options()
-        .without_module()
-        .set("notify-keyspace-events", "Ex")
-        .start();
+    let server = Server::options().without_module().set("notify-keyspace-events", "Ex").start();
     let (sentinel, handler) = (Sentinel::watch(&server), Handler::start());
     add_user(&server, &documented(&["Always", "The keyspace source"]));
     add_user(&sentinel.server, &documented(&["On a Sentinel"]));
-    let url = format!(
-        "redis+sentinel://{}/{}",
-        sentinel.server.address(),
-        Sentinel::SERVICE
-    );
+    let url = format!("redis+sentinel://{}/{}", sentinel.server.address(), Sentinel::SERVICE);
     let settings =
         "source = 'keyspace'\nsentinel_username = 'sidecar'\nsentinel_password_env = 'PASSWORD'\n";
     let _sidecar = run_as_user(&url, &(settings.to_owned() + &hook(&handler, "")));
 
-    assert!(
-        sentinel
-            .server
-            .run("CLIENT LIST")
-            .text()
-            .contains("user=sidecar")
-    );
+    assert!(sentinel.server.run("CLIENT LIST").text().contains("user=sidecar"));
     server.run("SET order:0 unpaid PX 1");
     wait_for_keys(&handler, &orders(0..1));
     wait_until("it has pinged", || {
@@ -168,9 +129,7 @@ fn the_documented_permissions_are_enough_for_the_keyspace_source_and_sentinel() 
             .lines()
             .any(|client| client.contains("user=sidecar") && client.contains("cmd=ping"))
     });
-    [&server, &sentinel.server]
-        .into_iter()
-        .for_each(assert_nothing_was_denied);
+    [&server, &sentinel.server].into_iter().for_each(assert_nothing_was_denied);
 }
 
 #[test]
@@ -180,11 +139,7 @@ fn a_command_that_is_not_allowed_runs_nothing_and_waits_for_the_permission() {
     expire_orders(&server, 0..1);
     let action = format!("redis = [['INCR', 'count'], ['UNLINK', 'cart']]\n{QUICK}");
     let sidecar = run_as_user(&server.url(), &rule("clean", &action));
-    assert!(
-        sidecar.logged("a call failed")["cause"]
-            .to_string()
-            .contains("NOPERM")
-    );
+    assert!(sidecar.logged("a call failed")["cause"].to_string().contains("NOPERM"));
     add_user(&server, "+unlink");
     wait_until_drained(&server);
     assert_eq!(server.run("GET count"), "1");
@@ -213,18 +168,13 @@ fn a_wrong_password_ends_the_start_without_being_shown() {
 
 #[test]
 fn a_unix_socket_works_with_a_password_from_a_file() {
-    let options = Server::options()
-        .without_module()
-        .line("unixsocket redis.sock");
+    let options = Server::options().without_module().line("unixsocket redis.sock");
     let server = options.file("password", "\u{feff}pw\r\n").start();
     let (handler, dir) = (Handler::start(), server.dir().display());
     add_user(&server, &documented(&["Always"]));
     expire_orders(&server, 0..1);
     let login = format!("username = 'sidecar'\npassword_file = '{dir}/password'\n");
-    let _sidecar = run(
-        &format!("unix://{dir}/redis.sock"),
-        &(login + &hook(&handler, "")),
-    );
+    let _sidecar = run(&format!("unix://{dir}/redis.sock"), &(login + &hook(&handler, "")));
     wait_for_keys(&handler, &orders(0..1));
     assert!(server.run("CLIENT LIST").text().contains("redis.sock"));
 }

@@ -116,9 +116,7 @@ fn a_shard_that_is_added_is_read_and_its_stream_is_drained_after_it_is_removed()
     cluster.migrate(slot, 0);
     cluster.remove_node(added);
     handler.script(|_| Response::ok());
-    wait_until("the last event arrives", || {
-        accepted(&handler).contains("order:{order:0}")
-    });
+    wait_until("the last event arrives", || accepted(&handler).contains("order:{order:0}"));
     wait_until_all_drained(&cluster);
     wait_until("it is ready", || sidecar.get("/readyz").0 == 200);
 }
@@ -132,10 +130,7 @@ fn a_new_stream_is_not_trimmed_before_an_absent_sidecars_rule_has_read_it() {
     cluster.migrate(stream_slot(&cluster, 0), 1);
     expire(&cluster, 0..40);
     present.wait_for_outcome("audit", "delivered", 40);
-    assert_eq!(
-        present.logged("nobody reads this group")["group"],
-        "ebb:hook"
-    );
+    assert_eq!(present.logged("nobody reads this group")["group"], "ebb:hook");
 
     absent.start_again();
     wait_for_keys(&handler, &orders(0..40));
@@ -159,10 +154,7 @@ fn commands_and_dead_letters_reach_other_slots() {
 
     for n in 0..20 {
         assert_eq!(cluster.run(format!("EXISTS cart:{n}")), i64::from(n == 3));
-        assert_eq!(
-            cluster.run(format!("EXISTS items:{{order:{n}}}")),
-            i64::from(n == 3)
-        );
+        assert_eq!(cluster.run(format!("EXISTS items:{{order:{n}}}")), i64::from(n == 3));
     }
     assert_eq!(cluster.run("XLEN ebb:dead:cross"), 19);
 }

@@ -11,14 +11,8 @@ fn an_expired_document_leaves_the_index_and_a_persisted_one_stays() {
     let server = recording("order:*").start();
     let _sidecar = run(&server.url(), &rule("unindex", UNINDEX));
     server.run("SADD index order:1 order:2");
-    server.multi([
-        "SET order:2 b PX 30",
-        "PERSIST order:2",
-        "SET order:1 a PX 60",
-    ]);
-    wait_until("the first leaves", || {
-        server.run("SISMEMBER index order:1") == 0
-    });
+    server.multi(["SET order:2 b PX 30", "PERSIST order:2", "SET order:1 a PX 60"]);
+    wait_until("the first leaves", || server.run("SISMEMBER index order:1") == 0);
     wait_until_drained(&server);
     assert_eq!(server.run("SMEMBERS index"), ["order:2"]);
 }
@@ -69,10 +63,8 @@ fn the_check_can_be_turned_off() {
     let server = plain_server();
     server.pipeline(["SADD index order:0", "SET order:0 again"]);
     expire_orders(&server, 0..1);
-    let _sidecar = run(
-        &server.url(),
-        &rule("unindex", &format!("skip_if_exists = false\n{UNINDEX}")),
-    );
+    let _sidecar =
+        run(&server.url(), &rule("unindex", &format!("skip_if_exists = false\n{UNINDEX}")));
     wait_until_drained(&server);
     assert_eq!(server.run("EXISTS index"), 0);
 }
@@ -111,11 +103,8 @@ fn a_faulty_command_makes_a_dead_letter_and_repeats_nothing() {
         + &rule("number", "redis = [['INCR', 'b'], ['INCR', 'text']]")
         + &rule("typo", "redis = [['INCR', 'c'], ['UNLNK', '{{ value }}']]");
     let sidecar = run(&server.url(), &rules);
-    for (rule, expected) in [
-        ("type", "WRONGTYPE"),
-        ("number", "not an integer"),
-        ("typo", "UNLNK"),
-    ] {
+    for (rule, expected) in [("type", "WRONGTYPE"), ("number", "not an integer"), ("typo", "UNLNK")]
+    {
         let letter = dead_letters(&server, rule, 1).remove(0);
         assert!(cause(&letter).contains(expected), "{}", cause(&letter));
     }

@@ -21,20 +21,10 @@ fn a_rule_takes_only_its_keys_reasons_and_kind_of_event() {
     let sidecar = run(&server.url(), &rules);
 
     wait_until_drained(&server);
-    let mut calls: Vec<_> = handler
-        .requests()
-        .iter()
-        .map(|r| format!("{} {}", r.path, key_of(r)))
-        .collect();
+    let mut calls: Vec<_> =
+        handler.requests().iter().map(|r| format!("{} {}", r.path, key_of(r))).collect();
     calls.sort();
-    assert_eq!(
-        calls,
-        [
-            "/default order:whole",
-            "/evicted order:evicted",
-            "/members order:member"
-        ]
-    );
+    assert_eq!(calls, ["/default order:whole", "/evicted order:evicted", "/members order:member"]);
     sidecar.logged("not an event");
 }
 
@@ -42,9 +32,7 @@ fn a_rule_takes_only_its_keys_reasons_and_kind_of_event() {
 fn the_urls_database_is_the_one_that_is_read() {
     let (server, handler) = (plain_server(), Handler::start());
     expire_orders(&server, 0..1);
-    server
-        .client()
-        .pipeline([cmd!["SELECT", 3], expiry("order:1", "")]);
+    server.client().pipeline([cmd!["SELECT", 3], expiry("order:1", "")]);
     let _sidecar = run(&format!("{}/3", server.url()), &hook(&handler, ""));
     wait_for_keys(&handler, &orders(1..2));
     assert!(server.run("XINFO GROUPS ebb:events").items().is_empty());
@@ -74,24 +62,15 @@ fn the_rate_is_not_exceeded() {
 fn a_rejected_or_unusable_event_is_a_dead_letter_at_once() {
     let (server, handler) = (plain_server(), Handler::scripted(|_| Response::status(422)));
     server.run(expiry("order:1", r#"{"uid":1}"#));
-    let webhook = format!(
-        "webhook = {{ url = '{}/{{{{ value.uid }}}}' }}",
-        handler.url()
-    );
+    let webhook = format!("webhook = {{ url = '{}/{{{{ value.uid }}}}' }}", handler.url());
     let sidecar = run(&server.url(), &rule("hook", &webhook));
     dead_letters(&server, "hook", 1);
     server.run(expiry("order:2", "{}"));
 
     let letters = dead_letters(&server, "hook", 2);
-    assert_eq!(
-        (letters[0].key(), letters[0].value()),
-        ("order:1", Some(r#"{"uid":1}"#))
-    );
+    assert_eq!((letters[0].key(), letters[0].value()), ("order:1", Some(r#"{"uid":1}"#)));
     assert_eq!(cause(&letters[0]), "HTTP 422 Unprocessable Entity");
-    assert_eq!(
-        cause(&letters[1]),
-        "`value.uid` is undefined for this event"
-    );
+    assert_eq!(cause(&letters[1]), "`value.uid` is undefined for this event");
     wait_until_drained(&server);
     assert_eq!(handler.count(), 1);
     sidecar.wait_for_metric(r#"dead_letters{rule="hook"}"#, 2);
@@ -102,10 +81,7 @@ fn after_retry_for_every_event_of_a_dead_handler_is_a_dead_letter() {
     let (server, handler) = (plain_server(), Handler::scripted(|_| Response::status(503)));
     expire_orders(&server, 0..100);
     let start = now_ms();
-    let _sidecar = run(
-        &server.url(),
-        &hook(&handler, &format!("retry_for = '1s'\n{QUICK}")),
-    );
+    let _sidecar = run(&server.url(), &hook(&handler, &format!("retry_for = '1s'\n{QUICK}")));
     for letter in dead_letters(&server, "hook", 100) {
         assert!(letter.fired_at() >= start + 1000);
         assert!(cause(&letter).contains("503"));
@@ -134,17 +110,12 @@ fn a_replayed_dead_letter_reaches_only_its_own_rule_with_the_same_id() {
     let _sidecar = run(&server.url(), &rules);
 
     let letter = dead_letters(&server, "hook", 1).remove(0);
-    let fields = letter
-        .names()
-        .into_iter()
-        .flat_map(|name| [name, letter.get(name).unwrap()]);
+    let fields = letter.names().into_iter().flat_map(|name| [name, letter.get(name).unwrap()]);
     let replays = "ebb:replay:{ebb:dead:hook}";
     server.run(cmd!["XADD", replays, "*"].args(fields));
     let requests = handler.wait_for_requests(2);
     assert_eq!(requests[0].body, requests[1].body);
-    wait_until("the replay is trimmed", || {
-        server.run(cmd!["XLEN", replays]) == 0
-    });
+    wait_until("the replay is trimmed", || server.run(cmd!["XLEN", replays]) == 0);
     assert_eq!(other.count(), 1);
 }
 
@@ -176,10 +147,7 @@ fn a_dead_handler_is_probed_while_its_backlog_stays_in_redis_and_other_rules_go_
     let (server, handler) = (plain_server(), Handler::scripted(|_| Response::status(503)));
     expire_orders(&server, 0..3000);
     let start = Instant::now();
-    let sidecar = run(
-        &server.url(),
-        &(hook(&handler, QUICK) + &rule("audit", "log = {}")),
-    );
+    let sidecar = run(&server.url(), &(hook(&handler, QUICK) + &rule("audit", "log = {}")));
     sidecar.wait_for_outcome("audit", "delivered", 3000);
     sidecar.wait_for_metric(r#"probing{rule="hook"}"#, 1);
     sidecar.wait_for_metric(r#"backlog{rule="hook"}"#, 3000);

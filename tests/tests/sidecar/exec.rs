@@ -11,11 +11,8 @@ fn shell(script: &str, arguments: &str) -> String {
 }
 
 fn file(sidecar: &Sidecar, name: &str) -> String {
-    let read = || {
-        fs::read_to_string(sidecar.dir().join(name))
-            .ok()
-            .filter(|text| text.ends_with('\n'))
-    };
+    let read =
+        || fs::read_to_string(sidecar.dir().join(name)).ok().filter(|text| text.ends_with('\n'));
     wait_for("the program writes its file", read)
 }
 
@@ -30,10 +27,7 @@ fn a_program_gets_the_key_as_one_argument_and_the_event_on_its_input() {
     let server = plain_server();
     let key = "order:a b; touch $(echo made) 'x";
     server.run(expiry(key, "v".repeat(200_000)));
-    let action = shell(
-        r#"cat > input; printf '%s|%s\n' $# "$1" > arguments"#,
-        "'{{ key }}'",
-    );
+    let action = shell(r#"cat > input; printf '%s|%s\n' $# "$1" > arguments"#, "'{{ key }}'");
     let sidecar = run(&server.url(), &rule("run", &action));
 
     assert_eq!(file(&sidecar, "arguments"), format!("1|{key}\n"));
@@ -60,10 +54,7 @@ fn a_failure_is_retried_and_status_65_is_final() {
     let server = plain_server();
     expire_orders(&server, 0..1);
     let script = "test -e tried || { touch tried; exit 1; }; cat >&2; exit 65";
-    let sidecar = run(
-        &server.url(),
-        &rule("run", &format!("{}\n{QUICK}", shell(script, ""))),
-    );
+    let sidecar = run(&server.url(), &rule("run", &format!("{}\n{QUICK}", shell(script, ""))));
 
     let letter = dead_letters(&server, "run", 1).remove(0);
     assert_eq!(letter.get("dead-attempts"), Some("2"));
@@ -76,13 +67,8 @@ fn a_program_that_times_out_is_killed_with_its_children_and_reaped() {
     let server = plain_server();
     expire_orders(&server, 0..1);
     let action = shell("sleep 600 & echo $$ $! > pids; wait", "");
-    let sidecar = run(
-        &server.url(),
-        &rule(
-            "run",
-            &format!("{action}\ntimeout = '1s'\nretry_for = '0s'"),
-        ),
-    );
+    let sidecar =
+        run(&server.url(), &rule("run", &format!("{action}\ntimeout = '1s'\nretry_for = '0s'")));
 
     assert!(cause(&dead_letters(&server, "run", 1)[0]).contains("timed out"));
     let pids = file(&sidecar, "pids");

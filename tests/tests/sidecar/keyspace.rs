@@ -7,9 +7,7 @@ use crate::support::*;
 const KEYSPACE: &str = "source = 'keyspace'\n";
 
 fn notifying() -> Options {
-    Server::options()
-        .without_module()
-        .set("notify-keyspace-events", "Ex")
+    Server::options().without_module().set("notify-keyspace-events", "Ex")
 }
 
 #[test]
@@ -20,10 +18,8 @@ fn notifications_drive_the_same_rules_with_retries_and_dead_letters() {
         (_, 0) => Response::status(500),
         _ => Response::ok(),
     });
-    let sidecar = run(
-        &format!("{}/2", server.url()),
-        &(KEYSPACE.to_owned() + &hook(&handler, QUICK)),
-    );
+    let sidecar =
+        run(&format!("{}/2", server.url()), &(KEYSPACE.to_owned() + &hook(&handler, QUICK)));
     sidecar.logged("best effort");
     server.run("SET order:elsewhere v PX 1");
     server.run("SELECT 2");
@@ -34,9 +30,7 @@ fn notifications_drive_the_same_rules_with_retries_and_dead_letters() {
     assert_eq!(requests[0].json()["omitted"], "unsupported");
 
     server.run("SET order:bad v PX 1");
-    wait_until("it is a dead letter", || {
-        server.run("XLEN ebb:dead:hook") == 1
-    });
+    wait_until("it is a dead letter", || server.run("XLEN ebb:dead:hook") == 1);
     assert_eq!(server.run("EXISTS ebb:events"), 0);
 }
 
@@ -66,10 +60,7 @@ fn every_primary_of_a_cluster_is_heard() {
 #[test]
 fn missing_notification_flags_are_named() {
     let server = notifying().set("notify-keyspace-events", "Kx").start();
-    let sidecar = run(
-        &server.url(),
-        &(KEYSPACE.to_owned() + &rule("audit", "log = {}")),
-    );
+    let sidecar = run(&server.url(), &(KEYSPACE.to_owned() + &rule("audit", "log = {}")));
     let fix = sidecar.logged("can get no events")["fix"].to_string();
     assert!(fix.contains("notify-keyspace-events \\\"xKE"), "{fix}");
 }
@@ -81,10 +72,7 @@ fn rewarming_stops_at_its_cap_here_too() {
         "on = ['expired']\nrefresh = {{ url = {:?}, ttl = '20ms', max_rewarms = 2 }}",
         origin.url()
     );
-    let sidecar = run(
-        &server.url(),
-        &(KEYSPACE.to_owned() + &rule("warm", &action)),
-    );
+    let sidecar = run(&server.url(), &(KEYSPACE.to_owned() + &rule("warm", &action)));
     server.run("SET order:0 v PX 1");
     sidecar.wait_for_outcome("warm", "skipped", 1);
     assert_eq!(origin.count(), 2);

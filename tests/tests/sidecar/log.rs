@@ -7,12 +7,8 @@ use serde_json::Value;
 use crate::support::*;
 
 fn keys(lines: &str) -> BTreeSet<String> {
-    let key = |line| {
-        serde_json::from_str::<Value>(line).unwrap()["key"]
-            .as_str()
-            .unwrap()
-            .to_owned()
-    };
+    let key =
+        |line| serde_json::from_str::<Value>(line).unwrap()["key"].as_str().unwrap().to_owned();
     lines.lines().map(key).collect()
 }
 
@@ -32,13 +28,8 @@ fn standard_output_has_one_line_of_json_for_each_event_and_nothing_else() {
 fn a_file_is_retried_until_it_can_be_written_and_can_be_rotated() {
     let server = plain_server();
     expire_orders(&server, 0..3);
-    let sidecar = run(
-        &server.url(),
-        &rule(
-            "audit",
-            &format!("log = {{ file = 'logs/events' }}\n{QUICK}"),
-        ),
-    );
+    let sidecar =
+        run(&server.url(), &rule("audit", &format!("log = {{ file = 'logs/events' }}\n{QUICK}")));
     sidecar.logged("a call failed");
     let path = sidecar.dir().join("logs/events");
     fs::create_dir(path.parent().unwrap()).unwrap();
@@ -50,8 +41,5 @@ fn a_file_is_retried_until_it_can_be_written_and_can_be_rotated() {
     expire_orders(&server, 3..5);
     wait_until_drained(&server);
     let text = fs::read_to_string(&path).unwrap();
-    assert_eq!(
-        keys(text.strip_prefix("{\"cut sho\n").unwrap()),
-        orders(3..5)
-    );
+    assert_eq!(keys(text.strip_prefix("{\"cut sho\n").unwrap()), orders(3..5));
 }

@@ -8,10 +8,7 @@ use crate::support::*;
 fn a_bad_config_or_a_missing_secret_is_refused_with_its_line() {
     let url = format!("redis://{}", Port::reserve().address());
     for (action, expected) in [
-        (
-            "log = {}\nconcurency = 2",
-            "ebbtide.toml: line 9: unknown field `concurency`",
-        ),
+        ("log = {}\nconcurency = 2", "ebbtide.toml: line 9: unknown field `concurency`"),
         (
             "webhook = { url = 'http://127.0.0.1:1/', secret_env = 'NOT_SET_ANYWHERE' }",
             "ebbtide.toml: line 8: the environment variable NOT_SET_ANYWHERE is not set",
@@ -27,10 +24,7 @@ fn a_bad_config_or_a_missing_secret_is_refused_with_its_line() {
 fn the_environment_overrides_the_url() {
     let (server, handler, unused) = (plain_server(), Handler::start(), Port::reserve());
     expire_orders(&server, 0..1);
-    let config = config(
-        &format!("redis://{}", unused.address()),
-        &hook(&handler, ""),
-    );
+    let config = config(&format!("redis://{}", unused.address()), &hook(&handler, ""));
     let _sidecar = Sidecar::start_with(config, |command| {
         command.env("EBBTIDE_REDIS_URL", server.url());
     });
@@ -59,15 +53,9 @@ fn a_missing_pattern_is_named_with_its_node_down_a_chain_of_replicas() {
     let fix = r#"add `ebb.events \"login:* order:*\"` to its config"#;
     let is_named = |server: &Server| {
         let node = format!("\"{}\"", server.address());
-        sidecar
-            .stderr()
-            .lines()
-            .any(|line| line.contains(&node) && line.contains(fix))
+        sidecar.stderr().lines().any(|line| line.contains(&node) && line.contains(fix))
     };
-    assert_eq!(
-        [&primary, &replica, &chained].map(is_named),
-        [true, false, true]
-    );
+    assert_eq!([&primary, &replica, &chained].map(is_named), [true, false, true]);
     assert_eq!(sidecar.get("/readyz").0, 503);
 
     // A replica's setting is a danger for later, not a reason to be unready now.
@@ -79,10 +67,7 @@ fn a_missing_pattern_is_named_with_its_node_down_a_chain_of_replicas() {
 #[test]
 fn a_rule_that_needs_values_is_warned_only_where_there_are_none() {
     let server = recording("order:*").start();
-    let sidecar = run(
-        &server.url(),
-        &rule("note", "redis = [['SET', 'last', '{{ value }}']]"),
-    );
+    let sidecar = run(&server.url(), &rule("note", "redis = [['SET', 'last', '{{ value }}']]"));
     sidecar.wait_for_metric("ready", 1);
     let warned = sidecar.stderr().contains("reads the value");
     assert_eq!(warned, !Binary::chosen().captures_values());
@@ -100,20 +85,12 @@ fn metrics_count_outcomes_and_the_log_is_json_without_keys_values_or_secrets() {
         _ => Response::ok(),
     });
     expire_orders(&server, 0..3);
-    server.pipeline([
-        expiry("order:private-key", "private-value"),
-        expiry("other:1", ""),
-    ]);
+    server.pipeline([expiry("order:private-key", "private-value"), expiry("other:1", "")]);
     let url = handler.url() + "/private-token/{{ value }}";
     let rules = rule("hook", &format!("webhook = {{ url = {url:?} }}"));
     let mut sidecar = run(&format!("redis://:hunter2@{}", server.address()), &rules);
 
-    for (outcome, count) in [
-        ("delivered", 3),
-        ("dead", 1),
-        ("ignored", 1),
-        ("skipped", 0),
-    ] {
+    for (outcome, count) in [("delivered", 3), ("dead", 1), ("ignored", 1), ("skipped", 0)] {
         sidecar.wait_for_outcome("hook", outcome, count);
     }
     assert_eq!(sidecar.metric(r#"failed_calls_total{rule="hook"}"#), 1.0);

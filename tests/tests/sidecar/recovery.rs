@@ -42,9 +42,7 @@ fn nothing_is_lost_while_connections_keep_breaking() {
     for round in 0..10 {
         let events = (round * 50..round * 50 + 50).map(|n| expiry(format!("order:{n}"), ""));
         server.pipeline(events.chain(["CLIENT KILL TYPE normal".into()]));
-        wait_until("the sidecar is back", || {
-            server.stat("connected_clients") > 1
-        });
+        wait_until("the sidecar is back", || server.stat("connected_clients") > 1);
     }
     wait_for_keys(&handler, &orders(0..500));
     wait_until_drained(&server);
@@ -117,7 +115,5 @@ fn a_plain_url_of_a_sentinel_follows_a_failover_with_retries_pending() {
     let mut client = replica.client();
     client.pipeline(orders(5..10).iter().map(|key| expiry(key, "")));
     wait_for_keys(&handler, &orders(0..10));
-    wait_until("the stream is drained", || {
-        client.run("XLEN ebb:events") == 0
-    });
+    wait_until("the stream is drained", || client.run("XLEN ebb:events") == 0);
 }

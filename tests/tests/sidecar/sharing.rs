@@ -12,9 +12,7 @@ use crate::support::*;
 
 /// With the default `claim_after`, so that a loaded machine causes no take-over.
 fn patient(url: &str, rules: &str) -> Sidecar {
-    ready(Sidecar::start(
-        config(url, rules).replace("delivery.claim_after = \"1s\"", ""),
-    ))
+    ready(Sidecar::start(config(url, rules).replace("delivery.claim_after = \"1s\"", "")))
 }
 
 #[test]
@@ -34,10 +32,8 @@ fn three_sidecars_share_the_work_and_repeat_nothing() {
 
 #[test]
 fn the_events_of_a_sidecar_killed_in_mid_call_are_taken_over_with_the_same_ids() {
-    let (server, handler) = (
-        recording("order:*").start(),
-        Handler::scripted(|_| Response::never()),
-    );
+    let (server, handler) =
+        (recording("order:*").start(), Handler::scripted(|_| Response::never()));
     let rules = hook(&handler, "concurrency = 4\ntimeout = '1h'");
     let mut doomed = run(&server.url(), &rules);
     server.pipeline((0..100).map(|n| format!("SET order:{n} unpaid PX 50")));
@@ -49,16 +45,11 @@ fn the_events_of_a_sidecar_killed_in_mid_call_are_taken_over_with_the_same_ids()
     wait_for_keys(&handler, &orders(0..100));
     let mut ids: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for request in handler.requests() {
-        ids.entry(key_of(&request))
-            .or_default()
-            .insert(request.json()["id"].to_string());
+        ids.entry(key_of(&request)).or_default().insert(request.json()["id"].to_string());
     }
     assert!(handler.count() >= 104);
     assert!(ids.values().all(|ids| ids.len() == 1));
-    assert_eq!(
-        ids.into_values().flatten().collect::<BTreeSet<_>>().len(),
-        100
-    );
+    assert_eq!(ids.into_values().flatten().collect::<BTreeSet<_>>().len(), 100);
 }
 
 #[test]
@@ -87,10 +78,7 @@ fn a_sidecar_renews_its_claim_on_slow_calls_and_on_retries() {
 #[test]
 fn a_sidecar_whose_handler_is_down_leaves_its_events_to_one_whose_handler_is_well() {
     let server = plain_server();
-    let (down, well) = (
-        Handler::scripted(|_| Response::status(503)),
-        Handler::start(),
-    );
+    let (down, well) = (Handler::scripted(|_| Response::status(503)), Handler::start());
     expire_orders(&server, 0..500);
     let stricken = run(&server.url(), &hook(&down, "backoff = { min = '1h' }"));
     stricken.logged("the handler seems down");
@@ -115,10 +103,7 @@ fn sigterm_finishes_calls_under_way_and_hands_the_rest_back() {
     });
     expire_orders(&server, 0..20);
     // Nothing would be taken over for an hour, unless it was handed back.
-    let config = config(
-        &server.url(),
-        &hook(&handler, "concurrency = 2\ntimeout = '1h'"),
-    );
+    let config = config(&server.url(), &hook(&handler, "concurrency = 2\ntimeout = '1h'"));
     let mut sidecar = ready(Sidecar::start(config.replace("\"1s\"", "\"1h\"")));
     handler.wait_for_requests(2);
     sidecar.signal(Signal::TERM);
@@ -134,13 +119,7 @@ fn sigterm_finishes_calls_under_way_and_hands_the_rest_back() {
     assert_eq!(handler.count(), 20);
     assert!(sidecar.terminate().status.success());
     // Only the first run's consumer is left: it had entries pending when it went.
-    assert_eq!(
-        server
-            .run("XINFO CONSUMERS ebb:events ebb:hook")
-            .items()
-            .len(),
-        1
-    );
+    assert_eq!(server.run("XINFO CONSUMERS ebb:events ebb:hook").items().len(), 1);
 }
 
 #[test]

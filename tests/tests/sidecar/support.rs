@@ -27,9 +27,7 @@ pub fn recording(patterns: &str) -> Options {
 /// The command that writes the event of an expired string.
 pub fn expiry(key: impl Arg, value: impl Arg) -> Cmd {
     let event = cmd!["reason", "expired", "key", key, "type", "string"];
-    cmd!["XADD", "ebb:events", "*"]
-        .args(event.0)
-        .args(cmd!["deadline", DEADLINE, "value", value].0)
+    cmd!["XADD", "ebb:events", "*"].args(event.0).args(cmd!["deadline", DEADLINE, "value", value].0)
 }
 
 pub fn expire_orders(server: &Server, numbers: Range<usize>) {
@@ -47,10 +45,7 @@ pub fn rule(name: &str, settings: &str) -> String {
 
 /// A rule named `hook` that posts `order:*` to the handler.
 pub fn hook(handler: &Handler, settings: &str) -> String {
-    rule(
-        "hook",
-        &format!("webhook = {{ url = {:?} }}\n{settings}", handler.url()),
-    )
+    rule("hook", &format!("webhook = {{ url = {:?} }}\n{settings}", handler.url()))
 }
 
 /// `rest` starts inside the `[redis]` table.
@@ -83,25 +78,19 @@ pub fn accepted(handler: &Handler) -> BTreeSet<String> {
         Value::Array(events) => events,
         event => vec![event],
     });
-    events
-        .map(|event| event["key"].as_str().unwrap().to_owned())
-        .collect()
+    events.map(|event| event["key"].as_str().unwrap().to_owned()).collect()
 }
 
 #[track_caller]
 pub fn wait_for_keys(handler: &Handler, keys: &BTreeSet<String>) {
-    wait_within(PATIENCE, || {
-        accepted(handler).is_superset(keys).then_some(())
-    });
+    wait_within(PATIENCE, || accepted(handler).is_superset(keys).then_some(()));
     assert_eq!(&accepted(handler), keys);
 }
 
 /// Waits until every group has acknowledged everything, and the stream has been trimmed.
 #[track_caller]
 pub fn wait_until_drained(server: &Server) {
-    wait_until("the stream is drained", || {
-        server.run("XLEN ebb:events") == 0
-    });
+    wait_until("the stream is drained", || server.run("XLEN ebb:events") == 0);
 }
 
 #[track_caller]
@@ -148,9 +137,7 @@ impl Observed for Sidecar {
         };
         wait_for(&format!("the sidecar logs `{text}`"), || {
             let log = self.stderr();
-            log.lines()
-                .filter_map(|line| serde_json::from_str(line).ok())
-                .find(fits)
+            log.lines().filter_map(|line| serde_json::from_str(line).ok()).find(fits)
         })
     }
 
@@ -168,9 +155,6 @@ impl Observed for Sidecar {
     fn metric(&self, series: &str) -> f64 {
         let (prefix, (_, text)) = (format!("ebbtide_{series} "), self.get("/metrics"));
         let value = text.lines().find_map(|line| line.strip_prefix(&prefix));
-        value
-            .unwrap_or_else(|| panic!("no {series} in\n{text}"))
-            .parse()
-            .unwrap()
+        value.unwrap_or_else(|| panic!("no {series} in\n{text}")).parse().unwrap()
     }
 }

@@ -28,26 +28,18 @@ impl Pki {
     fn new() -> Self {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority
-            .distinguished_name
-            .push(DnType::CommonName, "test authority");
+        authority.distinguished_name.push(DnType::CommonName, "test authority");
         let authority =
             CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
         let (key, dir) = (KeyPair::generate().unwrap(), TempDir::new().unwrap());
         let subject = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
         let certificate = subject.signed_by(&key, &authority).unwrap();
-        for (name, pem) in [
-            ("ca", authority.pem()),
-            ("cert", certificate.pem()),
-            ("key", key.serialize_pem()),
-        ] {
+        for (name, pem) in
+            [("ca", authority.pem()), ("cert", certificate.pem()), ("key", key.serialize_pem())]
+        {
             fs::write(dir.path().join(format!("{name}.pem")), pem).unwrap();
         }
-        Self {
-            dir,
-            certificate,
-            key,
-        }
+        Self { dir, certificate, key }
     }
 
     fn path(&self, name: &str) -> String {
@@ -64,10 +56,8 @@ impl Pki {
             .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![self.certificate.der().clone()], key);
-        let (config, listener) = (
-            Arc::new(config.unwrap()),
-            TcpListener::bind("127.0.0.1:0").unwrap(),
-        );
+        let (config, listener) =
+            (Arc::new(config.unwrap()), TcpListener::bind("127.0.0.1:0").unwrap());
         let url = format!("https://{}", listener.local_addr().unwrap());
         thread::spawn(move || {
             for socket in listener.incoming().take(connections) {
@@ -110,11 +100,7 @@ fn redis_is_reached_with_a_client_certificate_and_only_if_its_own_is_trusted() {
     };
 
     let doubter = trusting(&stranger);
-    assert!(
-        doubter.logged("not ready")["cause"]
-            .to_string()
-            .contains("certificate")
-    );
+    assert!(doubter.logged("not ready")["cause"].to_string().contains("certificate"));
     assert_eq!(handler.count(), 0);
     let _sidecar = trusting(&pki);
     wait_for_keys(&handler, &orders(0..3));
@@ -125,16 +111,9 @@ fn a_webhook_is_posted_over_https_only_to_a_trusted_handler() {
     let (pki, server, (sender, received)) = (Pki::new(), plain_server(), mpsc::channel());
     let url = pki.serve_https(2, sender);
     expire_orders(&server, 0..1);
-    let rules = rule(
-        "trusts",
-        &format!(
-            "webhook = {{ url = {url:?}, ca_file = {:?} }}",
-            pki.path("ca")
-        ),
-    ) + &rule(
-        "doubts",
-        &format!("webhook = {{ url = {url:?} }}\nretry_for = '0s'"),
-    );
+    let rules =
+        rule("trusts", &format!("webhook = {{ url = {url:?}, ca_file = {:?} }}", pki.path("ca")))
+            + &rule("doubts", &format!("webhook = {{ url = {url:?} }}\nretry_for = '0s'"));
     let sidecar = run(&server.url(), &rules);
 
     sidecar.wait_for_outcome("trusts", "delivered", 1);

@@ -5,9 +5,7 @@ use ebbtide_tests::*;
 use crate::support::*;
 
 fn wait_for_length(server: &Server, length: i64) {
-    wait_until("the stream is trimmed", || {
-        server.run("XLEN ebb:events").int() <= length
-    });
+    wait_until("the stream is trimmed", || server.run("XLEN ebb:events").int() <= length);
     assert_eq!(server.run("XLEN ebb:events"), length);
 }
 
@@ -22,16 +20,8 @@ fn trimming_stops_at_what_any_group_has_pending_or_unread() {
     assert_eq!(server.run("XLEN ebb:events"), 1000);
 
     let read = server.run("XREADGROUP GROUP theirs me COUNT 700 STREAMS ebb:events >");
-    let ids: Vec<_> = read[0][1]
-        .items()
-        .iter()
-        .map(|entry| entry[0].text())
-        .collect();
-    server.run(
-        cmd!["XACK", "ebb:events", "theirs"]
-            .args(&ids[..250])
-            .args(&ids[251..]),
-    );
+    let ids: Vec<_> = read[0][1].items().iter().map(|entry| entry[0].text()).collect();
+    server.run(cmd!["XACK", "ebb:events", "theirs"].args(&ids[..250]).args(&ids[251..]));
     wait_for_length(&server, 750);
     server.run(cmd!["XACK", "ebb:events", "theirs", ids[250]]);
     wait_for_length(&server, 300);
@@ -84,9 +74,8 @@ fn an_event_removed_while_it_waits_for_a_retry_is_reported() {
 
 #[test]
 fn after_the_stream_is_evicted_a_sidecar_creates_its_group_again_and_reports_the_gap() {
-    let options = recording("order:*")
-        .set("maxmemory", "20mb")
-        .set("maxmemory-policy", "allkeys-lru");
+    let options =
+        recording("order:*").set("maxmemory", "20mb").set("maxmemory-policy", "allkeys-lru");
     let (server, handler) = (options.start(), Handler::start());
     let rules = hook(&handler, "members = true");
     run(&server.url(), &rules).terminate();
@@ -97,16 +86,12 @@ fn after_the_stream_is_evicted_a_sidecar_creates_its_group_again_and_reports_the
         // Valkey frees what it evicts in the background, and refuses writes meanwhile.
         wait_until("the write is taken", || server.try_run(&write) == 1);
     }
-    wait_until("the stream is evicted", || {
-        server.stat("ebb_events_dropped") > 0
-    });
+    wait_until("the stream is evicted", || server.stat("ebb_events_dropped") > 0);
     let sidecar = run(&server.url(), &rules);
     assert!(sidecar.logged("gap")["events"].as_u64().unwrap() > 0);
     assert!(sidecar.metric("server_events_dropped") > 0.0);
 
     server.set("maxmemory", 0);
     server.run("EBB.HSETEX order:after PX 1 FIELDS 1 f v");
-    wait_until("later events arrive", || {
-        accepted(&handler).contains("order:after")
-    });
+    wait_until("later events arrive", || accepted(&handler).contains("order:after"));
 }

@@ -12,16 +12,10 @@ fn an_event_is_posted_as_json_to_a_templated_url() {
     let (server, handler) = (plain_server(), Handler::start());
     server.run(expiry("order:42", r#"{"user":7}"#));
     let url = handler.url() + "/orders/{{ captures[0] }}/cancel?by={{ value.user }}";
-    let _sidecar = run(
-        &server.url(),
-        &rule("cancel", &format!("webhook = {{ url = {url:?} }}")),
-    );
+    let _sidecar = run(&server.url(), &rule("cancel", &format!("webhook = {{ url = {url:?} }}")));
 
     let request = &handler.wait_for_requests(1)[0];
-    assert_eq!(
-        (&*request.method, &*request.path),
-        ("POST", "/orders/42/cancel?by=7")
-    );
+    assert_eq!((&*request.method, &*request.path), ("POST", "/orders/42/cancel?by=7"));
     assert_eq!(request.header("content-type"), Some("application/json"));
     let expected = json!({
         "id": request.header("webhook-id"), "rule": "cancel", "reason": "expired", "key": "order:42",
@@ -34,17 +28,11 @@ fn an_event_is_posted_as_json_to_a_templated_url() {
 
 #[test]
 fn signatures_pass_the_standard_webhooks_verifier_under_each_secret() {
-    let secrets = [
-        "whsec_bmV3IHNlY3JldCBvZiAyNCBieXRlcyEh",
-        "whsec_b2xkIHNlY3JldCBvZiAyNCBieXRlcyEh",
-    ];
+    let secrets =
+        ["whsec_bmV3IHNlY3JldCBvZiAyNCBieXRlcyEh", "whsec_b2xkIHNlY3JldCBvZiAyNCBieXRlcyEh"];
     let (server, handler) = (plain_server(), Handler::start());
-    let webhook = |extra| {
-        format!(
-            "webhook = {{ url = {:?}, secret_env = 'SECRET'{extra} }}",
-            handler.url()
-        )
-    };
+    let webhook =
+        |extra| format!("webhook = {{ url = {:?}, secret_env = 'SECRET'{extra} }}", handler.url());
     let rules = rule("single", &webhook("")) + &rule("batched", &webhook(", batch = 5"));
     server.run(expiry(b"order:\xff", "d\u{e9}j\u{e0}"));
     let _sidecar = Sidecar::start_with(config(&server.url(), &rules), |command| {
@@ -56,9 +44,7 @@ fn signatures_pass_the_standard_webhooks_verifier_under_each_secret() {
             |(name, value): &(String, String)| (name.parse().unwrap(), value.parse().unwrap());
         let headers: http::HeaderMap = request.headers.iter().map(header).collect();
         let verify = |secret, body: &[u8]| {
-            standardwebhooks::Webhook::new(secret)
-                .unwrap()
-                .verify(body, &headers)
+            standardwebhooks::Webhook::new(secret).unwrap().verify(body, &headers)
         };
         verify(secrets[0], &request.body).unwrap();
         verify(secrets[1], &request.body).unwrap();
@@ -75,24 +61,16 @@ fn a_key_stays_text_in_urls_and_headers() {
     }
     let url = handler.url() + "/o/{{ captures[0] }}/c";
     let headers = "{ X-Key = '{{ key }}', Authorization = { env = 'TOKEN' } }";
-    let rules = rule(
-        "hook",
-        &format!("webhook = {{ url = {url:?}, headers = {headers} }}"),
-    );
+    let rules = rule("hook", &format!("webhook = {{ url = {url:?}, headers = {headers} }}"));
     let _sidecar = Sidecar::start_with(config(&server.url(), &rules), |command| {
         command.env("TOKEN", "Bearer t0ken");
     });
 
     assert_eq!(dead_letters(&server, "hook", 1)[0].key(), "order:..");
     wait_until_drained(&server);
-    let [request] = &handler.requests()[..] else {
-        panic!("{:?}", handler.requests())
-    };
+    let [request] = &handler.requests()[..] else { panic!("{:?}", handler.requests()) };
     assert_eq!(request.path, "/o/..%2Fadmin%3Fx%3D1%0D%0Aevil%3A%201/c");
-    assert_eq!(
-        request.header("x-key"),
-        Some("order:../admin?x=1%0D%0Aevil:%201")
-    );
+    assert_eq!(request.header("x-key"), Some("order:../admin?x=1%0D%0Aevil:%201"));
     assert_eq!(request.header("authorization"), Some("Bearer t0ken"));
     assert_eq!(request.header("evil"), None);
 }
@@ -109,18 +87,11 @@ fn temporary_failures_are_retried_with_the_same_id() {
         _ => Response::status(204),
     });
     expire_orders(&server, 0..1);
-    let _sidecar = run(
-        &server.url(),
-        &hook(&handler, &format!("timeout = '500ms'\n{QUICK}")),
-    );
+    let _sidecar = run(&server.url(), &hook(&handler, &format!("timeout = '500ms'\n{QUICK}")));
 
     wait_until_drained(&server);
     let requests = handler.wait_for_requests(6);
-    assert!(
-        requests
-            .iter()
-            .all(|request| request.body == requests[0].body)
-    );
+    assert!(requests.iter().all(|request| request.body == requests[0].body));
     assert_eq!(server.run("EXISTS ebb:dead:hook"), 0);
 }
 
@@ -134,10 +105,7 @@ fn retry_after_is_honoured() {
     expire_orders(&server, 0..1);
     let _sidecar = run(&server.url(), &hook(&handler, QUICK));
     let requests = handler.wait_for_requests(2);
-    let waited = requests[1]
-        .received
-        .duration_since(requests[0].received)
-        .unwrap();
+    let waited = requests[1].received.duration_since(requests[0].received).unwrap();
     assert!(waited >= Duration::from_secs(1), "{waited:?}");
 }
 
@@ -165,9 +133,6 @@ fn batches_are_bounded_and_one_bad_event_sinks_no_other() {
 
     wait_for_keys(&handler, &orders(0..299));
     assert_eq!(dead_letters(&server, "hook", 1)[0].key(), "order:299");
-    let sizes = handler
-        .requests()
-        .into_iter()
-        .map(|r| r.json().as_array().unwrap().len());
+    let sizes = handler.requests().into_iter().map(|r| r.json().as_array().unwrap().len());
     assert_eq!(sizes.max(), Some(50));
 }

@@ -60,18 +60,12 @@ fn a_key_that_would_not_be_delivered_is_explained() {
 #[test]
 fn a_bad_config_is_refused_with_its_line() {
     let misspelt = CONFIG.replace("members", "member");
-    assert_says(
-        &tool_with_config(&*misspelt, "check").exits_with(2),
-        "line 18",
-    );
+    assert_says(&tool_with_config(&*misspelt, "check").exits_with(2), "line 18");
     assert_says(&tool("check").exits_with(2), "ebbtide.toml");
 }
 
 #[test]
 fn a_missing_secret_is_found_unless_secrets_are_left_out() {
-    assert_says(
-        &tool_with_config(CONFIG, "check").exits_with(2),
-        "EBBTIDE_UNSET",
-    );
+    assert_says(&tool_with_config(CONFIG, "check").exits_with(2), "EBBTIDE_UNSET");
     assert_says(&check("").exits_with(0), "3 rules");
 }

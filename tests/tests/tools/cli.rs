@@ -35,14 +35,7 @@ fn every_setting_that_the_sample_shows_can_be_turned_on() {
 
 #[test]
 fn no_command_guesses_a_server() {
-    for command in [
-        "tail",
-        "top",
-        "doctor",
-        "dead list",
-        "retire r",
-        "spread -m k -j 1",
-    ] {
+    for command in ["tail", "top", "doctor", "dead list", "retire r", "spread -m k -j 1"] {
         assert_says(&tool(command).exits_with(2), "say which server");
     }
 }
@@ -74,11 +67,7 @@ fn a_failure_to_connect_names_the_server_and_not_its_password() {
     let down = tool_on(&url, "doctor").exits_with(1);
     assert_says(&down, &server.address().to_string());
     let malformed = tool_on(&format!("{url}/x"), "doctor").exits_with(2);
-    let help = Process::run(
-        ebbtide()
-            .args(["doctor", "--help"])
-            .env("EBBTIDE_REDIS_URL", url),
-    );
+    let help = Process::run(ebbtide().args(["doctor", "--help"]).env("EBBTIDE_REDIS_URL", url));
     for output in [refused, down, malformed, help.exits_with(0)] {
         assert!(!output.contains("hunter2"), "{output}");
     }
@@ -96,15 +85,8 @@ fn bash_completes_commands() {
 fn a_reader_that_leaves_is_no_error() {
     let (reader, writer) = io::pipe().unwrap();
     drop(reader);
-    let output = ebbtide()
-        .args(["init", "-"])
-        .stdout(writer)
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success() && output.stderr.is_empty(),
-        "{output:?}"
-    );
+    let output = ebbtide().args(["init", "-"]).stdout(writer).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
 
 #[test]

@@ -20,22 +20,11 @@ struct Shop {
 impl Shop {
     fn after_failing(keys: &[impl AsRef<[u8]>]) -> Self {
         let server = recording_server();
-        let (cancel, audit) = (
-            Handler::scripted(|_| Response::status(422)),
-            Handler::start(),
-        );
+        let (cancel, audit) = (Handler::scripted(|_| Response::status(422)), Handler::start());
         let rules = webhook_rule("cancel", &cancel) + &webhook_rule("audit", &audit);
         let _sidecar = ready_sidecar(&server.url(), &rules);
-        server.pipeline(
-            keys.iter()
-                .map(|key| cmd!["EBB.SET", key.as_ref(), "v", "PX", 1]),
-        );
-        let shop = Self {
-            server,
-            cancel,
-            audit,
-            _sidecar,
-        };
+        server.pipeline(keys.iter().map(|key| cmd!["EBB.SET", key.as_ref(), "v", "PX", 1]));
+        let shop = Self { server, cancel, audit, _sidecar };
         shop.wait_for_letters(keys.len());
         shop.audit.wait_for_requests(keys.len());
         shop
@@ -59,12 +48,7 @@ impl Shop {
 fn the_list_shows_each_rules_letters_and_their_causes_as_text() {
     let shop = Shop::after_failing(&[HOSTILE_KEY]);
     let list = shop.dead("list").exits_with(0);
-    for expected in [
-        "audit: 0 dead letters",
-        "cancel: 1 dead letter",
-        HOSTILE_KEY_AS_TEXT,
-        "422",
-    ] {
+    for expected in ["audit: 0 dead letters", "cancel: 1 dead letter", HOSTILE_KEY_AS_TEXT, "422"] {
         assert_says(&list, expected);
     }
 }
@@ -75,15 +59,9 @@ fn a_replay_reaches_its_rule_alone_with_the_same_id() {
     shop.cancel.script(|_| Response::ok());
     let [first, second] = shop.letters().try_into().unwrap();
     let entry = first["entry"].as_str().unwrap();
-    assert_eq!(
-        shop.dead(&format!("replay cancel {entry} --json")).json(0)["replayed"],
-        1
-    );
+    assert_eq!(shop.dead(&format!("replay cancel {entry} --json")).json(0)["replayed"], 1);
 
-    assert_eq!(
-        shop.cancel.wait_for_requests(3)[2].json()["id"],
-        first["event"]["id"]
-    );
+    assert_eq!(shop.cancel.wait_for_requests(3)[2].json()["id"], first["event"]["id"]);
     assert_eq!(shop.letters(), [second]);
     // Had the replay gone to every rule, `audit` would get it before this.
     shop.server.run("SET order:3 v PX 1");
@@ -96,10 +74,7 @@ fn replaying_all_ends_although_they_die_again() {
     let shop = Shop::after_failing(&keys);
     assert_eq!(shop.letters().len(), 450);
     assert_says(&shop.dead("list cancel").exits_with(0), "Raise --limit");
-    assert_says(
-        &shop.dead("replay cancel --all").exits_with(0),
-        "Replayed 450",
-    );
+    assert_says(&shop.dead("replay cancel --all").exits_with(0), "Replayed 450");
     shop.wait_for_letters(450);
     assert_eq!(shop.cancel.count(), 900);
 }
@@ -108,20 +83,11 @@ fn replaying_all_ends_although_they_die_again() {
 fn a_purge_takes_only_what_is_named() {
     let shop = Shop::after_failing(&["order:eu:1", "order:eu:2", "order:us:1"]);
     shop.dead("purge cancel").exits_with(2);
-    assert_says(
-        &shop.dead("purge cancle --all").exits_with(1),
-        r#""cancel""#,
-    );
-    assert_says(
-        &shop.dead("purge cancel 1-1").exits_with(1),
-        "does not have 1",
-    );
+    assert_says(&shop.dead("purge cancle --all").exits_with(1), r#""cancel""#);
+    assert_says(&shop.dead("purge cancel 1-1").exits_with(1), "does not have 1");
     assert_eq!(shop.letters().len(), 3);
 
-    assert_says(
-        &shop.dead("purge cancel --match order:eu:*").exits_with(0),
-        "Purged 2",
-    );
+    assert_says(&shop.dead("purge cancel --match order:eu:*").exits_with(0), "Purged 2");
     assert_eq!(shop.letters()[0]["event"]["key"], "order:us:1");
     assert_says(&shop.dead("purge cancel --all").exits_with(0), "Purged 1");
     assert!(shop.letters().is_empty());

@@ -21,11 +21,7 @@ pub fn complaints(doctor: &Finished) -> Vec<String> {
             ["level", "check", "what", "fix"].map(|field| finding[field].as_str().unwrap());
         format!("{level} {check}: {what}; {fix} @ {}", finding["nodes"])
     };
-    findings
-        .iter()
-        .filter(|f| f["level"] != "ok")
-        .map(line)
-        .collect()
+    findings.iter().filter(|f| f["level"] != "ok").map(line).collect()
 }
 
 #[track_caller]
@@ -56,10 +52,7 @@ fn replicas_that_lack_the_module_or_a_pattern_are_named() {
     let stock = healthy().without_module().start();
     stock.follow(&primary);
     let address = stock.address().to_string();
-    assert_complains(
-        &primary.url(),
-        &[&["problem module", "loadmodule", &address]],
-    );
+    assert_complains(&primary.url(), &[&["problem module", "loadmodule", &address]]);
 
     stock.promote();
     let other = healthy().set("ebb.events", "cart:*").start();
@@ -85,10 +78,7 @@ fn a_module_and_a_setting_that_are_not_saved_are_found_until_they_are() {
         && !std::env::var("EBBTIDE_SERVER").is_ok_and(|s| s.starts_with("docker:"))
     {
         server.set("ebb.events", "login:*");
-        assert_complains(
-            &server.url(),
-            &[&["problem saved", r#""order:* cart:*" in the config"#]],
-        );
+        assert_complains(&server.url(), &[&["problem saved", r#""order:* cart:*" in the config"#]]);
     }
 }
 
@@ -106,20 +96,12 @@ fn risky_eviction_and_persistence_come_with_their_fixes() {
     let lru = healthy().set("maxmemory-policy", "allkeys-lru");
     assert_complains(&lru.start().url(), &[]);
     let server = lru.set("maxmemory", "1gb").set("appendonly", "no").start();
-    let expected: [&[&str]; 2] = [
-        &["problem eviction", "volatile-lru"],
-        &["problem persistence", "appendonly yes"],
-    ];
+    let expected: [&[&str]; 2] =
+        [&["problem eviction", "volatile-lru"], &["problem persistence", "appendonly yes"]];
     assert_complains(&server.url(), &expected);
 
-    let snapshots = healthy()
-        .set("appendonly", "no")
-        .line("save 3600 1")
-        .start();
-    assert_complains(
-        &snapshots.url(),
-        &[&["warning persistence", "last snapshot"]],
-    );
+    let snapshots = healthy().set("appendonly", "no").line("save 3600 1").start();
+    assert_complains(&snapshots.url(), &[&["warning persistence", "last snapshot"]]);
 }
 
 #[test]
@@ -142,19 +124,14 @@ fn events_that_nobody_reads_or_that_were_dropped_are_found() {
         &["nobody reads theirs", "XGROUP DESTROY"],
     ];
     assert_complains(&server.url(), &expected);
-    assert_says(
-        &tool_on(&server.url(), "doctor").exits_with(3),
-        r"theirs\u{1b}",
-    );
+    assert_says(&tool_on(&server.url(), "doctor").exits_with(3), r"theirs\u{1b}");
 }
 
 #[test]
 fn a_group_that_is_read_but_far_behind_is_a_warning() {
     let server = healthy().start();
     let fired = now_ms() - 90 * 60_000;
-    server.run(format!(
-        "XADD ebb:events {fired}-0 reason expired key order:1"
-    ));
+    server.run(format!("XADD ebb:events {fired}-0 reason expired key order:1"));
     server.run("XGROUP CREATE ebb:events ebb:slow 0");
     server.run("XREADGROUP GROUP ebb:slow sidecar STREAMS ebb:events >");
     assert_complains(&server.url(), &[&["warning groups", "1h 30m behind"]]);

@@ -18,13 +18,8 @@ fn trimming_resumes_once_the_group_is_dropped() {
     assert_eq!(server.run("XLEN ebb:events"), 500);
 
     tool_on(&server.url(), "retire old --apply").exits_with(0);
-    wait_until("the stream is trimmed", || {
-        server.run("XLEN ebb:events").int() < 500
-    });
-    assert_says(
-        &tool_on(&server.url(), "retire old").exits_with(1),
-        "ebb:new",
-    );
+    wait_until("the stream is trimmed", || server.run("XLEN ebb:events").int() < 500);
+    assert_says(&tool_on(&server.url(), "retire old").exits_with(1), "ebb:new");
 }
 
 #[test]
@@ -36,10 +31,7 @@ fn a_rule_in_use_is_not_retired() {
     assert_says(&refusal, "config still has");
 
     server.run("XGROUP CREATECONSUMER ebb:events ebb:live sidecar");
-    assert_says(
-        &tool_on(&server.url(), "retire live --apply").exits_with(1),
-        "--force",
-    );
+    assert_says(&tool_on(&server.url(), "retire live --apply").exits_with(1), "--force");
     assert_eq!(server.run("XINFO GROUPS ebb:events").items().len(), 1);
     tool_on(&server.url(), "retire live --apply --force").exits_with(0);
     assert!(server.run("XINFO GROUPS ebb:events").items().is_empty());

@@ -42,26 +42,15 @@ fn it_only_shortens_within_the_jitter_and_only_matching_ttls() {
     let report = tool_on(&server.url(), "spread -m price:* -j 10 --apply --json").json(0);
 
     let after = deadlines(&server);
-    assert!(
-        after
-            .iter()
-            .all(|at| (deadline - HOUR / 10..=deadline).contains(at))
-    );
+    assert!(after.iter().all(|at| (deadline - HOUR / 10..=deadline).contains(at)));
     let seconds: HashSet<_> = after.iter().map(|at| at / 1000).collect();
-    assert!(
-        seconds.len() > 300,
-        "only {} seconds are used",
-        seconds.len()
-    );
+    assert!(seconds.len() > 300, "only {} seconds are used", seconds.len());
     assert_eq!(server.run("PTTL price:forever"), -1);
     assert_eq!(server.run("PEXPIRETIME other"), deadline);
     let far = server.run(cmd!["PEXPIRETIME", b"price:\xff\n"]).int();
     assert!((i64::MAX / 100 * 89..i64::MAX - 1).contains(&far));
 
-    assert_eq!(
-        [&report["matched"], &report["with_ttl"]],
-        [KEYS + 2, KEYS + 1]
-    );
+    assert_eq!([&report["matched"], &report["with_ttl"]], [KEYS + 2, KEYS + 1]);
     let peak = |when: &str| report[when]["keys"].as_u64().unwrap();
     assert!(peak("peak_after") * 10 < peak("peak_before"), "{report}");
 }
@@ -79,14 +68,7 @@ fn a_write_between_the_scan_and_the_change_is_not_undone() {
     end";
     application.send(cmd!["EVAL", change, 0, KEYS, deadline + 9 * HOUR]);
     server.wait_for_stat("blocked_clients", 1);
-    let arguments = [
-        "spread",
-        "-mprice:*",
-        "-j10",
-        "--apply",
-        "--url",
-        &server.url(),
-    ];
+    let arguments = ["spread", "-mprice:*", "-j10", "--apply", "--url", &server.url()];
     let mut spread = Process::spawn(ebbtide().args(arguments));
     server.wait_for_stat("blocked_clients", 2);
     server.run("CLIENT UNPAUSE");

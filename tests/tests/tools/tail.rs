@@ -21,10 +21,7 @@ fn it_prints_new_matching_events_and_consumes_nothing() {
     server.wait_for_events(2);
     server.run("EBB.HSETEX order:new PX 1 FIELDS 1 sku 7");
     let line = tail.wait().json(0);
-    assert_eq!(
-        [&line["key"], &line["member"], &line["value"]],
-        ["order:new", "sku", "7"]
-    );
+    assert_eq!([&line["key"], &line["member"], &line["value"]], ["order:new", "sku", "7"]);
 
     let events = server.wait_for_events(3);
     assert_eq!(line["fired_at"], events[2].fired_at());
@@ -34,13 +31,7 @@ fn it_prints_new_matching_events_and_consumes_nothing() {
 #[test]
 fn keys_and_values_stay_text() {
     let server = recording_server();
-    server.run(cmd![
-        "EBB.SET",
-        HOSTILE_KEY,
-        "\x07\u{9b}".repeat(500),
-        "PX",
-        1
-    ]);
+    server.run(cmd!["EBB.SET", HOSTILE_KEY, "\x07\u{9b}".repeat(500), "PX", 1]);
     let output = tool_on(&server.url(), "tail --from-start -n1").exits_with(0);
     assert_says(&output, HOSTILE_KEY_AS_TEXT);
     assert_says(&output, "… (1,500 bytes)");
@@ -71,9 +62,7 @@ fn it_counts_what_was_trimmed_before_it_could_look() {
     server.run("XTRIM ebb:events MAXLEN 10");
     tail.signal(Signal::CONT);
     tail.wait_for_output("missed 40 events");
-    wait_until("the rest is printed", || {
-        tail.stdout().lines().count() == 10
-    });
+    wait_until("the rest is printed", || tail.stdout().lines().count() == 10);
 }
 
 #[test]
@@ -81,8 +70,5 @@ fn it_says_when_nothing_can_come() {
     let stock = Server::options().without_module().start();
     assert_says(&tool_on(&stock.url(), "tail").exits_with(1), "module");
     let silent = Server::start();
-    assert_says(
-        &following(&silent.url(), &[]).stderr(),
-        "ebb.events is empty",
-    );
+    assert_says(&following(&silent.url(), &[]).stderr(), "ebb.events is empty");
 }

@@ -24,21 +24,13 @@ fn the_figures_are_the_servers() {
     let top = tool_on(&server.url(), "top --json --horizon 1h").json(0);
 
     let stats = &top["primaries"][server.address().to_string()];
-    assert_eq!(
-        [&stats["expired_keys"], &stats["scheduled_keys"]],
-        [7, 3001]
-    );
+    assert_eq!([&stats["expired_keys"], &stats["scheduled_keys"]], [7, 3001]);
     let group = &top["backlog"]["groups"]["ebb:slow"];
     assert_eq!([&group["unread"], &group["pending"]], [5, 2]);
 
     assert_eq!(top["forecast"]["bucket_seconds"], 60);
     let buckets = top["forecast"]["buckets"].as_array().unwrap();
-    let due = |kind| {
-        buckets
-            .iter()
-            .map(|b| b[kind].as_u64().unwrap())
-            .sum::<u64>()
-    };
+    let due = |kind| buckets.iter().map(|b| b[kind].as_u64().unwrap()).sum::<u64>();
     // A large forecast is an estimate.
     assert!((2700..3300).contains(&due("keys")), "{top}");
 }
@@ -63,8 +55,7 @@ struct Terminal(TempDir);
 impl Terminal {
     fn tmux(&self, arguments: &[&str]) -> String {
         let mut tmux = Command::new("tmux");
-        tmux.args(["-u", "-f", "/dev/null", "-S"])
-            .arg(self.0.path().join("socket"));
+        tmux.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path().join("socket"));
         Process::run(tmux.args(arguments)).stdout
     }
 

@@ -19,13 +19,8 @@ const ORDERS: usize = 60;
 fn as_operator(server: &Server) -> String {
     let manual = fs::read_to_string(repository().join("docs/tools.md")).unwrap();
     let has_module = server.info("ebb").get("ebb_version").is_some();
-    for line in manual
-        .lines()
-        .filter(|line| line.starts_with("ACL SETUSER"))
-    {
-        let words = line
-            .split(' ')
-            .filter(|word| has_module || !word.starts_with("+ebb."));
+    for line in manual.lines().filter(|line| line.starts_with("ACL SETUSER")) {
+        let words = line.split(' ').filter(|word| has_module || !word.starts_with("+ebb."));
         server.run(cmd!["ACL"].args(words.skip(1)));
     }
     format!("redis://operator:PASSWORD@{}", server.address())
@@ -39,22 +34,14 @@ fn exercise_every_command(url: &str, primaries: usize, run: impl Fn(String)) {
     (0..ORDERS).for_each(|n| run(format!("SET order:{n} v PX 1")));
     tail.wait().exits_with(0);
 
-    let mut sidecar = ready_sidecar(
-        &url.replace("operator:PASSWORD@", ""),
-        &webhook_rule("cancel", &handler),
-    );
+    let mut sidecar =
+        ready_sidecar(&url.replace("operator:PASSWORD@", ""), &webhook_rule("cancel", &handler));
     let letters = || tool_on(url, "dead list --json").json_lines(0).len();
     wait_until("the rule has given up", || letters() == ORDERS);
     handler.script(|_| Response::ok());
-    assert_eq!(
-        tool_on(url, "dead replay cancel -m order:1? --json").json(0)["replayed"],
-        10
-    );
+    assert_eq!(tool_on(url, "dead replay cancel -m order:1? --json").json(0)["replayed"], 10);
     handler.wait_for_requests(ORDERS + 10);
-    assert_eq!(
-        tool_on(url, "dead purge cancel --all --json").json(0)["purged"],
-        ORDERS - 10
-    );
+    assert_eq!(tool_on(url, "dead purge cancel --all --json").json(0)["purged"], ORDERS - 10);
     sidecar.terminate();
 
     (0..ORDERS).for_each(|n| run(format!("SET order:{n} v EX 500")));
@@ -68,10 +55,7 @@ fn exercise_every_command(url: &str, primaries: usize, run: impl Fn(String)) {
 
     let retired = tool_on(url, "retire cancel --apply --force --json").json(0);
     assert_eq!(retired["streams"].as_array().unwrap().len(), primaries);
-    assert_eq!(
-        tool_on(url, "top --json").json(0)["backlog"]["groups"],
-        serde_json::json!({})
-    );
+    assert_eq!(tool_on(url, "top --json").json(0)["backlog"]["groups"], serde_json::json!({}));
 }
 
 #[test]
@@ -100,10 +84,7 @@ fn in_a_cluster_with_the_least_permissions() {
 #[test]
 fn tail_follows_a_stream_to_a_new_shard_and_finds_the_one_that_replaces_it() {
     let mut cluster = Cluster::start(healthy(), 2, 0);
-    let mut tail = following(
-        &cluster.url(),
-        &["--json", "--count", &(2 * ORDERS).to_string()],
-    );
+    let mut tail = following(&cluster.url(), &["--json", "--count", &(2 * ORDERS).to_string()]);
     (0..ORDERS).for_each(|n| drop(cluster.run(format!("SET order:a{n} v PX 1"))));
     cluster.wait_for_events(ORDERS);
 
@@ -122,9 +103,7 @@ fn doctor_probes_each_primary_of_a_stock_cluster() {
     let cluster = Cluster::start(Server::options().without_module(), 2, 0);
     let urls: Vec<_> = cluster.nodes.iter().map(as_operator).collect();
     let found = complaints(&tool_on(&urls[0], "doctor --json --wait 30s"));
-    let probes = found
-        .iter()
-        .filter(|line| line.contains("20 probe keys were removed"));
+    let probes = found.iter().filter(|line| line.contains("20 probe keys were removed"));
     let probes: String = probes.cloned().collect();
     for node in &cluster.nodes {
         assert_says(&probes, &node.address().to_string());

@@ -35,12 +35,7 @@ pub async fn examine(connected: &Connected, report: &mut Report) {
     if backlog.unclaimed > 0 {
         report.add(unclaimed(backlog.unclaimed, redis.db()));
     }
-    report.extend(
-        backlog
-            .groups
-            .iter()
-            .map(|(name, group)| reading(name, group)),
-    );
+    report.extend(backlog.groups.iter().map(|(name, group)| reading(name, group)));
 
     for stream in streams::list(redis).await.streams {
         // A user who may not `SELECT` cannot see other databases, which is no fault.
@@ -51,10 +46,7 @@ pub async fn examine(connected: &Connected, report: &mut Report) {
 
 fn dead_letters(group: &Group) -> Option<Finding> {
     let rule = group.rule.as_ref().filter(|_| group.dead_letters > 0)?;
-    let what = format!(
-        "rule `{rule}` gave up on {}",
-        counted(group.dead_letters, "event")
-    );
+    let what = format!("rule `{rule}` gave up on {}", counted(group.dead_letters, "event"));
     let fix = format!("see why with `ebbtide dead list {rule}`, then replay or purge them");
     Some(Finding::warning("dead", what, fix))
 }
@@ -83,10 +75,7 @@ fn reading(name: &str, group: &Group) -> Finding {
     let what = format!("nobody reads {name}, which keeps {waiting} from being trimmed");
     let fix = match &group.rule {
         Some(rule) => format!("start its sidecar, or `ebbtide retire {rule}`"),
-        None => format!(
-            "start its consumer, or XGROUP DESTROY it on {}",
-            group.streams.join(", ")
-        ),
+        None => format!("start its consumer, or XGROUP DESTROY it on {}", group.streams.join(", ")),
     };
     Finding::problem(CHECK, what, fix)
 }
@@ -106,12 +95,7 @@ async fn other_databases(
         other.query_on::<()>(node, cmd("SELECT").arg(db)).await?;
         let events: u64 = other.query_on(node, cmd("XLEN").arg(stream)).await?;
         let groups = cmd("XINFO").arg(("GROUPS", stream)).clone();
-        if events > 0
-            && other
-                .query_on::<Vec<Value>>(node, &groups)
-                .await?
-                .is_empty()
-        {
+        if events > 0 && other.query_on::<Vec<Value>>(node, &groups).await?.is_empty() {
             findings.push(unclaimed(events, db).on(node));
         }
     }

@@ -41,12 +41,7 @@ pub async fn examine<'a>(
     report: &mut Report,
 ) -> Vec<Patient<'a>> {
     let mut patients = Vec::new();
-    for NodeReport {
-        node,
-        role,
-        settings,
-    } in inspected
-    {
+    for NodeReport { node, role, settings } in inspected {
         match settings {
             Ok(settings) => patients.push(Patient {
                 node,
@@ -127,11 +122,7 @@ impl Patient<'_> {
             return Finding::problem("module", format!("{server} runs without Ebbtide"), fix);
         };
         let what = format!("{server} runs Ebbtide {version}");
-        match all
-            .iter()
-            .filter_map(Patient::version)
-            .find(|v| *v != version)
-        {
+        match all.iter().filter_map(Patient::version).find(|v| *v != version) {
             Some(other) => {
                 let what = format!("{what}, and another node {other}");
                 Finding::warning("module", what, "finish the upgrade, replicas first")
@@ -222,10 +213,7 @@ impl Patient<'_> {
             }
         }];
         if count("ebb_panics") > 0 {
-            let what = format!(
-                "the module caught {}",
-                counted(count("ebb_panics"), "panic")
-            );
+            let what = format!("the module caught {}", counted(count("ebb_panics"), "panic"));
             let fix = "report it as a bug, with the server's log";
             findings.push(Finding::problem("module", what, fix));
         }

@@ -35,9 +35,7 @@ pub async fn measure_lag(
     wait: Duration,
     report: &mut Report,
 ) {
-    let stock = nodes
-        .iter()
-        .filter(|n| n.role == Role::Primary && n.module.is_none());
+    let stock = nodes.iter().filter(|n| n.role == Role::Primary && n.module.is_none());
     let findings = stock.filter_map(|&Patient { node, .. }| {
         let prefix = prefix_on(redis, node)?;
         Some(async move {
@@ -70,18 +68,13 @@ async fn probe(
     wait: Duration,
 ) -> anyhow::Result<Vec<Duration>> {
     let info = redis.client(node)?.get_connection_info().clone();
-    let resp3 = info
-        .redis_settings()
-        .clone()
-        .set_protocol(ProtocolVersion::RESP3);
+    let resp3 = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
     let (sender, mut pushes) = mpsc::unbounded_channel::<PushInfo>();
     let config = AsyncConnectionConfig::new()
         .set_response_timeout(Some(RESPONSE_TIMEOUT))
         .set_push_sender(sender);
     let client = Client::open(info.set_redis_settings(resp3))?;
-    let server = &mut client
-        .get_multiplexed_async_connection_with_config(&config)
-        .await?;
+    let server = &mut client.get_multiplexed_async_connection_with_config(&config).await?;
     let track = ("TRACKING", "ON", "BCAST", "NOLOOP", "PREFIX", prefix);
     cmd("CLIENT").arg(track).exec_async(server).await?;
 
@@ -89,9 +82,7 @@ async fn probe(
     let key = |probe| format!("{prefix}:{probe}");
     let mut writes = redis::pipe();
     for probe in 0..PROBES {
-        writes
-            .cmd("SET")
-            .arg((key(probe), "", "PX", ttl(probe).as_millis() as u64));
+        writes.cmd("SET").arg((key(probe), "", "PX", ttl(probe).as_millis() as u64));
     }
     writes.exec_async(server).await?;
     // Replies and invalidations take the same way back, so the network cancels out.

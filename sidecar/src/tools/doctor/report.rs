@@ -37,28 +37,15 @@ pub struct Finding {
 
 impl Finding {
     pub fn ok(check: &'static str, what: impl Into<String>) -> Self {
-        Self {
-            level: Level::Ok,
-            check,
-            what: what.into(),
-            fix: None,
-            nodes: Vec::new(),
-        }
+        Self { level: Level::Ok, check, what: what.into(), fix: None, nodes: Vec::new() }
     }
 
     pub fn warning(check: &'static str, what: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            level: Level::Warning,
-            fix: Some(fix.into()),
-            ..Self::ok(check, what)
-        }
+        Self { level: Level::Warning, fix: Some(fix.into()), ..Self::ok(check, what) }
     }
 
     pub fn problem(check: &'static str, what: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            level: Level::Problem,
-            ..Self::warning(check, what, fix)
-        }
+        Self { level: Level::Problem, ..Self::warning(check, what, fix) }
     }
 
     pub fn on(mut self, node: &Node) -> Self {
@@ -100,11 +87,8 @@ impl Report {
                 Level::Warning => "warning".yellow(),
                 Level::Problem => "PROBLEM".red(),
             };
-            let label = if out.is_terminal() {
-                label.to_string()
-            } else {
-                label.content().to_string()
-            };
+            let label =
+                if out.is_terminal() { label.to_string() } else { label.content().to_string() };
             let (check, what) = (finding.check, message(&finding.what));
             let nodes = message(finding.nodes.join(", "));
             let Some(fix) = &finding.fix else {

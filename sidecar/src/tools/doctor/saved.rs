@@ -20,10 +20,7 @@ pub async fn examine(redis: &Deployment, patient: &Patient<'_>) -> Vec<Finding> 
     let counters = redis.query_on(patient.node, &counters).await;
     let counters: Info = counters.unwrap_or_default();
     let ran = |command| succeeded(&counters, command).unwrap_or(false);
-    let (loaded, changed) = (
-        ran("module|load") || ran("module|loadex"),
-        ran("config|set"),
-    );
+    let (loaded, changed) = (ran("module|load") || ran("module|loadex"), ran("config|set"));
 
     let path = patient.info.text("config_file").unwrap_or_default();
     let fix = match path {
@@ -55,10 +52,7 @@ pub async fn examine(redis: &Deployment, patient: &Patient<'_>) -> Vec<Finding> 
         findings.push(Finding::warning(CHECK, what, fix));
     }
     if findings.is_empty() {
-        findings.push(Finding::ok(
-            CHECK,
-            "no sign of a change that a restart would lose",
-        ));
+        findings.push(Finding::ok(CHECK, "no sign of a change that a restart would lose"));
     }
     findings
 }

@@ -45,10 +45,7 @@ impl Deadlines {
     /// The busiest second.
     pub fn peak(&self) -> Peak {
         let busiest = self.0.iter().max_by_key(|(_, keys)| **keys);
-        busiest.map_or_else(Peak::default, |(&in_seconds, &keys)| Peak {
-            in_seconds,
-            keys,
-        })
+        busiest.map_or_else(Peak::default, |(&in_seconds, &keys)| Peak { in_seconds, keys })
     }
 
     fn within(&self, seconds: Range<u64>) -> u64 {

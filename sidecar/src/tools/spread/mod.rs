@@ -54,9 +54,7 @@ pub struct Args {
 fn parse_jitter(text: &str) -> Result<Jitter, &'static str> {
     let percent = text.trim().trim_end_matches('%').parse().ok();
     let jitter = percent.and_then(Jitter::from_percent);
-    jitter
-        .filter(|jitter| *jitter != Jitter::NONE)
-        .ok_or("expected a whole number from 1 to 100")
+    jitter.filter(|jitter| *jitter != Jitter::NONE).ok_or("expected a whole number from 1 to 100")
 }
 
 impl Args {

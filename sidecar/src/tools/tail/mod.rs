@@ -81,11 +81,7 @@ impl Args {
             names: HashSet::new(),
             tasks: JoinSet::new(),
         };
-        let start = if self.from_start {
-            Start::Oldest
-        } else {
-            Start::Now
-        };
+        let start = if self.from_start { Start::Oldest } else { Start::Now };
         followers.add_new(start).await?;
         eprintln!("Following events on {}.", target::describe(&redis));
 

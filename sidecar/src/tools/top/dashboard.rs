@@ -31,11 +31,7 @@ pub struct Dashboard {
 
 impl Dashboard {
     pub fn new(now: Snapshot) -> Self {
-        Self {
-            now,
-            rates: VecDeque::new(),
-            event_rate: 0,
-        }
+        Self { now, rates: VecDeque::new(), event_rate: 0 }
     }
 
     pub fn update(&mut self, now: Snapshot) {
@@ -52,12 +48,7 @@ impl Widget for &Dashboard {
         let is_wide = area.width >= WIDE;
         let errors = self.now.errors.iter().chain(&self.now.backlog.errors);
         let errors: Text = errors.take(3).map(|e| text::message(e).red()).collect();
-        let groups = self
-            .now
-            .backlog
-            .groups
-            .len()
-            .clamp(1, (area.height / 4).max(1).into());
+        let groups = self.now.backlog.groups.len().clamp(1, (area.height / 4).max(1).into());
         let [title, trouble, figures, forecast, rules] = Layout::vertical([
             Length(1),
             Length(errors.height() as u16),
@@ -85,11 +76,7 @@ impl Widget for &Dashboard {
 
         let ahead = &self.now.forecast;
         let (due, horizon) = (HumanCount(ahead.due()), span(ahead.horizon()));
-        let plot = panel(
-            &format!("Due in the next {horizon}: {due}"),
-            forecast,
-            buffer,
-        );
+        let plot = panel(&format!("Due in the next {horizon}: {due}"), forecast, buffer);
         ahead.render(plot, buffer);
         self.render_groups(rules, buffer);
     }
@@ -109,9 +96,7 @@ impl Dashboard {
             .green()
             .render(history, buffer);
         let scheduled = counted(now.sum(|s| s.scheduled_keys), "key");
-        format!("{scheduled} scheduled")
-            .dim()
-            .render(totals, buffer);
+        format!("{scheduled} scheduled").dim().render(totals, buffer);
 
         let lags = [
             ("median", span(now.lag(|s| s.lag_p50_us)).into()),
@@ -135,10 +120,7 @@ impl Dashboard {
         let label = |name| format!(" {name:9}").dim();
         let lines: [Vec<Span>; 4] = [
             vec![label("expiring"), self.rate().into()],
-            vec![
-                label("lag"),
-                format!("p99 {}, worst {}", span(p99), span(worst)).into(),
-            ],
+            vec![label("lag"), format!("p99 {}, worst {}", span(p99), span(worst)).into()],
             vec![label("overdue"), number(now.sum(|s| s.overdue_keys))],
             vec![
                 label("events"),
@@ -178,21 +160,11 @@ impl Dashboard {
         };
         let rows = groups.into_iter().map(|(name, group)| {
             let name = text::printable(group.rule.as_ref().unwrap_or(name));
-            let name = if group.abandoned {
-                name.red()
-            } else {
-                name.into()
-            };
+            let name = if group.abandoned { name.red() } else { name.into() };
             let (waiting, pending) = (number(group.waiting()), number(group.pending));
-            row(
-                name,
-                [waiting, alarming(group.dead_letters), pending, state(group)],
-            )
+            row(name, [waiting, alarming(group.dead_letters), pending, state(group)])
         });
-        let header = row(
-            "".into(),
-            ["backlog", "dead", "in hand", "state"].map(Span::from),
-        );
+        let header = row("".into(), ["backlog", "dead", "in hand", "state"].map(Span::from));
         let widths = [Fill(1), Length(10), Length(7), Length(10), Length(14)];
         let table = Table::new(rows, &widths[..columns]).header(header.dim());
         Widget::render(table, inside, buffer);
@@ -272,10 +244,7 @@ mod tests {
         for width in [44, 80, 200] {
             let area = Rect::new(0, 0, width, 24);
             let screen = as_text(&dashboard(48_000), area);
-            assert!(
-                screen.contains("Avalanche in 4m 10s: 100,000 within 20s"),
-                "{screen}"
-            );
+            assert!(screen.contains("Avalanche in 4m 10s: 100,000 within 20s"), "{screen}");
             assert!(!screen.contains(['\x1b', '\x07']));
             assert!(!as_text(&dashboard(2000), area).contains("Avalanche"));
         }
@@ -283,16 +252,11 @@ mod tests {
 
     #[test]
     fn the_smallest_terminals_are_drawn_too() {
-        for (width, height) in [0, 1, 5, 9, 31, 80]
-            .into_iter()
-            .flat_map(|w| (1..18).map(move |h| (w, h)))
+        for (width, height) in
+            [0, 1, 5, 9, 31, 80].into_iter().flat_map(|w| (1..18).map(move |h| (w, h)))
         {
             let screen = as_text(&dashboard(48_000), Rect::new(0, 0, width, height));
-            assert!(
-                screen
-                    .lines()
-                    .all(|line| line.chars().count() <= width.into())
-            );
+            assert!(screen.lines().all(|line| line.chars().count() <= width.into()));
         }
     }
 }

@@ -64,8 +64,6 @@ impl Forecast {
         let stands_out =
             |due: u64| due >= AVALANCHE_MINIMUM && due * others >= AVALANCHE_RATIO * (total - due);
         let indices = 0..self.buckets.len();
-        indices
-            .filter(|at| stands_out(self.buckets[*at].due()))
-            .collect()
+        indices.filter(|at| stands_out(self.buckets[*at].due())).collect()
     }
 }

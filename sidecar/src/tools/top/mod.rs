@@ -136,9 +136,6 @@ fn as_text(dashboard: &Dashboard, area: Rect) -> String {
     let mut buffer = Buffer::empty(area);
     dashboard.render(area, &mut buffer);
     let line = |row: Rect| -> String { row.positions().map(|at| buffer[at].symbol()).collect() };
-    let lines: Vec<_> = area
-        .rows()
-        .map(|row| line(row).trim_end().to_owned())
-        .collect();
+    let lines: Vec<_> = area.rows().map(|row| line(row).trim_end().to_owned()).collect();
     lines.join("\n")
 }

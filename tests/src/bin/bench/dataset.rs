@@ -63,12 +63,7 @@ impl Dataset {
     /// Collections with 16-byte values, due at random between an hour and a day from now.
     pub fn new(keys: u64, members: u64) -> Self {
         let (from, span) = (clock::now() + HOUR, 23 * HOUR);
-        Self {
-            keys,
-            members,
-            value_len: 16,
-            deadlines: Deadlines::Random { from, span },
-        }
+        Self { keys, members, value_len: 16, deadlines: Deadlines::Random { from, span } }
     }
 
     pub fn of_keys(keys: u64) -> Self {
@@ -156,9 +151,7 @@ fn parse(text: &str) -> Vec<Word<'_>> {
         "<at-s>" => deadline(0, 1000),
         "<ttl>" => deadline(clock::now(), 1),
         "<ttl-s>" => deadline(clock::now(), 1000),
-        _ => word
-            .strip_suffix('#')
-            .map_or(Word::Literal(word), Word::Key),
+        _ => word.strip_suffix('#').map_or(Word::Literal(word), Word::Key),
     };
     text.split_whitespace().map(word).collect()
 }
@@ -201,12 +194,7 @@ impl<'a> Writer<'a> {
     }
 
     fn word(&mut self, word: Word, key: u64, member: u64, count: u64) {
-        let Self {
-            dataset,
-            batch,
-            rng,
-            ..
-        } = self;
+        let Self { dataset, batch, rng, .. } = self;
         let number = match word {
             Word::Literal(text) => return batch.word(text.as_bytes()),
             Word::Key(prefix) => return batch.word(&name(prefix, key)),
@@ -230,14 +218,8 @@ mod tests {
 
     fn commands(batch: &Batch) -> Vec<String> {
         let text = std::str::from_utf8(batch.bytes()).unwrap();
-        let words = |command: &str| {
-            command
-                .lines()
-                .skip(2)
-                .step_by(2)
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
+        let words =
+            |command: &str| command.lines().skip(2).step_by(2).collect::<Vec<_>>().join(" ");
         text.split('*').skip(1).map(words).collect()
     }
 
@@ -259,9 +241,6 @@ mod tests {
         let dataset = Dataset::new(20, 50);
         let scattered = commands(&dataset.each("GET h:# <member>", 300..1300));
         let filled = commands(&dataset.fill("GET h:# <member>"));
-        assert_eq!(
-            HashSet::<String>::from_iter(scattered),
-            HashSet::from_iter(filled)
-        );
+        assert_eq!(HashSet::<String>::from_iter(scattered), HashSet::from_iter(filled));
     }
 }

@@ -47,12 +47,8 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let workloads = select(&arguments.workloads)?;
     let rig = Rig::new(arguments.choices)?;
-    let page = arguments
-        .write
-        .then(|| repository().join("docs/benchmarks.md"));
-    let charts = arguments
-        .charts
-        .or(arguments.write.then(|| repository().join("docs/charts")));
+    let page = arguments.write.then(|| repository().join("docs/benchmarks.md"));
+    let charts = arguments.charts.or(arguments.write.then(|| repository().join("docs/charts")));
 
     let conditions = conditions(&rig)?;
     println!("{conditions}");
@@ -69,20 +65,10 @@ fn main() -> Result<()> {
             report.put_worst_first();
         }
         println!("{}\n({:.0?})", table::figures(&report), start.elapsed());
-        losses.extend(
-            table::losses(&report)
-                .into_iter()
-                .map(|loss| (workload.name, loss)),
-        );
-        if let Some(directory) = charts
-            .as_ref()
-            .filter(|_| workload.display == Display::Charted)
-        {
+        losses.extend(table::losses(&report).into_iter().map(|loss| (workload.name, loss)));
+        if let Some(directory) = charts.as_ref().filter(|_| workload.display == Display::Charted) {
             fs::create_dir_all(directory)?;
-            chart::draw(
-                &report,
-                &directory.join(workload.name).with_extension("svg"),
-            )?;
+            chart::draw(&report, &directory.join(workload.name).with_extension("svg"))?;
         }
         if let Some(path) = &page {
             Page::edit(path, |page| {
@@ -92,11 +78,7 @@ fn main() -> Result<()> {
         }
     }
     summarise(losses);
-    ensure!(
-        failed.is_empty(),
-        "these workloads failed: {}",
-        failed.join(", ")
-    );
+    ensure!(failed.is_empty(), "these workloads failed: {}", failed.join(", "));
     Ok(())
 }
 
@@ -105,31 +87,21 @@ fn select(names: &[String]) -> Result<Vec<&'static Workload>> {
     for name in names {
         let name = name.to_lowercase();
         let exact = WORKLOADS.iter().find(|workload| workload.name == name);
-        let begun = WORKLOADS
-            .iter()
-            .filter(|workload| workload.name.starts_with(&name));
+        let begun = WORKLOADS.iter().filter(|workload| workload.name.starts_with(&name));
         let found = exact.map_or_else(|| begun.collect(), |workload| vec![workload]);
         if found.is_empty() {
             bail!("no workload is called `{name}`.\n\n{}", workloads::help());
         }
         chosen.extend(found);
     }
-    Ok(if names.is_empty() {
-        WORKLOADS.iter().collect()
-    } else {
-        chosen
-    })
+    Ok(if names.is_empty() { WORKLOADS.iter().collect() } else { chosen })
 }
 
 fn conditions(rig: &Rig) -> Result<String> {
     let cores = thread::available_parallelism().context("cannot count the cores")?;
     let processor = usage::field("/proc/cpuinfo", "model name");
     let processor = processor.unwrap_or_else(|_| std::env::consts::ARCH.into());
-    let servers: Vec<_> = rig
-        .servers
-        .iter()
-        .map(|(_, binary)| binary.to_string())
-        .collect();
+    let servers: Vec<_> = rig.servers.iter().map(|(_, binary)| binary.to_string()).collect();
     let (servers, runs) = (servers.join(" and "), rig.runs());
     Ok(format!(
         "{servers}, on {cores} cores ({processor}) under Linux. Runs for each median: {runs}."

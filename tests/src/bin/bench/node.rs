@@ -27,11 +27,7 @@ impl Deref for Node {
 impl Node {
     pub fn new(contender: Contender, server: Server) -> Result<Self> {
         let pipe = Mutex::new(Pipe::open(server.port())?);
-        Ok(Self {
-            contender,
-            server,
-            pipe,
-        })
+        Ok(Self { contender, server, pipe })
     }
 
     /// Sets one of the module's settings. A peer has none.
@@ -51,12 +47,7 @@ impl Node {
         let before = usage::main_thread_cpu(self.pid())?;
         let tally = self.send(batch)?;
         let cpu = usage::main_thread_cpu(self.pid())? - before;
-        ensure!(
-            tally.misses == 0,
-            "{} commands found nothing on {}",
-            tally.misses,
-            self.contender
-        );
+        ensure!(tally.misses == 0, "{} commands found nothing on {}", tally.misses, self.contender);
         Ok((cpu, tally))
     }
 

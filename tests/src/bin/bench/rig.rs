@@ -50,14 +50,11 @@ impl Rig {
             let found = module.canonicalize();
             *module = found.with_context(|| format!("cannot find {}", module.display()))?;
         }
-        let servers = [
-            (Host::Redis, &choices.redis),
-            (Host::Valkey, &choices.valkey),
-        ]
-        .into_iter()
-        .filter(|(host, _)| choices.host.is_none_or(|chosen| chosen == *host))
-        .map(|(host, name)| Ok((host, Binary::find(name).map_err(|why| anyhow!(why))?)))
-        .collect::<Result<_>>()?;
+        let servers = [(Host::Redis, &choices.redis), (Host::Valkey, &choices.valkey)]
+            .into_iter()
+            .filter(|(host, _)| choices.host.is_none_or(|chosen| chosen == *host))
+            .map(|(host, name)| Ok((host, Binary::find(name).map_err(|why| anyhow!(why))?)))
+            .collect::<Result<_>>()?;
         Ok(Self { choices, servers })
     }
 
@@ -73,11 +70,7 @@ impl Rig {
 
     /// `full`, or a tenth of it in a quick run.
     pub fn scaled(&self, full: u64) -> u64 {
-        if self.choices.quick {
-            full.div_ceil(10)
-        } else {
-            full
-        }
+        if self.choices.quick { full.div_ceil(10) } else { full }
     }
 
     pub fn wants(&self, label: &str) -> bool {
@@ -115,10 +108,7 @@ impl Rig {
     }
 
     pub fn start_each(&self, contenders: &[Contender]) -> Result<Vec<Node>> {
-        contenders
-            .iter()
-            .map(|contender| self.start(*contender))
-            .collect()
+        contenders.iter().map(|contender| self.start(*contender)).collect()
     }
 
     pub fn start_all(&self, setups: &[Setup]) -> Result<Vec<Node>> {
@@ -126,10 +116,7 @@ impl Rig {
     }
 
     pub fn options(&self, contender: Contender) -> Options {
-        let server = self
-            .servers
-            .iter()
-            .find(|(host, _)| *host == contender.host);
+        let server = self.servers.iter().find(|(host, _)| *host == contender.host);
         let (_, binary) = server.expect("contenders come from the chosen servers");
         let stock = Server::options().binary(binary).without_module();
         match contender.setup {

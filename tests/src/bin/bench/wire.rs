@@ -38,8 +38,7 @@ impl Batch {
 
     fn header(&mut self, kind: u8, length: usize) {
         self.bytes.push(kind);
-        self.bytes
-            .extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+        self.bytes.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
         self.bytes.extend_from_slice(b"\r\n");
     }
 

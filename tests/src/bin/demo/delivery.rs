@@ -18,10 +18,8 @@ pub fn catch_up(stage: &Stage, lapsed: usize) {
     );
     typed(&rule);
     println!();
-    let _sidecar = Sidecar::on(
-        &stage.ebbtide.url(),
-        &format!("[metrics]\nlisten = \"off\"\n{rule}"),
-    );
+    let _sidecar =
+        Sidecar::on(&stage.ebbtide.url(), &format!("[metrics]\nlisten = \"off\"\n{rule}"));
 
     // One call more than there are orders: the retry.
     for call in 0..=lapsed {
@@ -38,22 +36,12 @@ pub fn catch_up(stage: &Stage, lapsed: usize) {
     typed(&format!("> {set}"));
     stage.ebbtide.run(set);
     let request = answered(&shop, lapsed + 1);
-    let deadline = request.json()["deadline"]
-        .as_i64()
-        .expect("an event has a deadline");
-    show(
-        &request,
-        &format!("{} after its deadline", lag(deadline, request.received)),
-    );
+    let deadline = request.json()["deadline"].as_i64().expect("an event has a deadline");
+    show(&request, &format!("{} after its deadline", lag(deadline, request.received)));
 }
 
 fn answered(shop: &Handler, call: usize) -> Request {
-    let found = || {
-        shop.requests()
-            .into_iter()
-            .nth(call)
-            .filter(|it| it.status.is_some())
-    };
+    let found = || shop.requests().into_iter().nth(call).filter(|it| it.status.is_some());
     wait_for("the sidecar calls the shop", found)
 }
 
@@ -61,9 +49,7 @@ fn show(request: &Request, note: &str) {
     let body = request.json();
     let value = body["value"].as_str().unwrap_or("(no value)");
     let Request { method, path, .. } = request;
-    let line = format!(
-        "{method} {path}  {value:20} -> {}  {note}",
-        request.status.unwrap_or_default()
-    );
+    let line =
+        format!("{method} {path}  {value:20} -> {}  {note}", request.status.unwrap_or_default());
     narration::ebbtide(line.trim_end());
 }

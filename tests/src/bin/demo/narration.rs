@@ -24,24 +24,16 @@ pub fn typed(text: &str) {
 }
 
 pub fn stock(text: impl Display) {
-    println!(
-        "  {}  {text}",
-        styled(AnsiColor::Yellow.on_default(), "stock  ")
-    );
+    println!("  {}  {text}", styled(AnsiColor::Yellow.on_default(), "stock  "));
 }
 
 pub fn ebbtide(text: impl Display) {
-    println!(
-        "  {}  {text}",
-        styled(AnsiColor::Cyan.on_default(), "Ebbtide")
-    );
+    println!("  {}  {text}", styled(AnsiColor::Cyan.on_default(), "Ebbtide"));
 }
 
 /// How long after `deadline`, in Unix ms, `moment` came.
 pub fn lag(deadline: i64, moment: SystemTime) -> String {
-    let moment = moment
-        .duration_since(UNIX_EPOCH)
-        .expect("the clock is set after 1970");
+    let moment = moment.duration_since(UNIX_EPOCH).expect("the clock is set after 1970");
     match moment.as_secs_f64() * 1e3 - deadline as f64 {
         millis @ ..1000.0 => format!("{millis:.1} ms"),
         millis => format!("{:.1} s", millis / 1e3),

@@ -21,25 +21,15 @@ pub fn expire(stage: &mut Stage) -> Vec<Order> {
     let mut orders = Vec::new();
     for (number, item) in (41..).zip(ITEMS) {
         let key = format!("order:{number}");
-        let set = format!(
-            r#"SET {key} '{{"item":"{item}"}}' PX {}"#,
-            250 * (number - 38)
-        );
-        let prefix = if captures_values || number == 41 {
-            ""
-        } else {
-            "EBB."
-        };
+        let set = format!(r#"SET {key} '{{"item":"{item}"}}' PX {}"#, 250 * (number - 38));
+        let prefix = if captures_values || number == 41 { "" } else { "EBB." };
         typed(&format!("> {prefix}{set}"));
         stage.ebbtide.run(format!("{prefix}{set}"));
         stage.stock.run(&set);
         let deadline = stage.stock.run(format!("PEXPIRETIME {key}")).int();
         orders.push(Order { key, deadline });
     }
-    for command in [
-        format!(r#"SET {PAID} '{{"item":"map"}}' PX 700"#),
-        format!("PERSIST {PAID}"),
-    ] {
+    for command in [format!(r#"SET {PAID} '{{"item":"map"}}' PX 700"#), format!("PERSIST {PAID}")] {
         typed(&format!("> {command}"));
         stage.run_on_both(&command);
     }
@@ -53,17 +43,9 @@ pub fn expire(stage: &mut Stage) -> Vec<Order> {
             event.key()
         ));
     }
-    assert_eq!(
-        stage.ebbtide.events().len(),
-        orders.len(),
-        "one event for each unpaid order"
-    );
+    assert_eq!(stage.ebbtide.events().len(), orders.len(), "one event for each unpaid order");
     narration::ebbtide(format!("{PAID}  was paid in time, and made no event"));
-    narration::stock(format!(
-        "{} of {} removed so far",
-        removed_by_stock(stage),
-        orders.len()
-    ));
+    narration::stock(format!("{} of {} removed so far", removed_by_stock(stage), orders.len()));
     if !captures_values {
         println!(
             "\n  Redis 7.0 does not show modules the value of an ordinary key that expires, so here the"
@@ -102,10 +84,7 @@ pub fn revisit_stock(stage: &mut Stage, orders: &[Order]) {
         println!();
         typed(&format!("> GET {key}"));
         stage.stock.run(format!("GET {key}"));
-        let (message, _) = stage
-            .orders_named
-            .recv_timeout(PATIENCE)
-            .expect("a notification");
+        let (message, _) = stage.orders_named.recv_timeout(PATIENCE).expect("a notification");
         narration::stock(format!(
             "only this read removes it. All that a subscriber gets is \"{message}\""
         ));

@@ -6,11 +6,8 @@ use crate::narration::{self, heading, lag, typed};
 use crate::stage::Stage;
 
 const ROOM: &str = "room:lobby";
-const MEMBERS: [(&str, &str, u32); 3] = [
-    ("ada", "phone", 600),
-    ("ben", "laptop", 850),
-    ("cho", "tablet", 1100),
-];
+const MEMBERS: [(&str, &str, u32); 3] =
+    [("ada", "phone", 600), ("ben", "laptop", 850), ("cho", "tablet", 1100)];
 const HEARTBEAT: &str = "HPEXPIRE room:lobby 60000 FIELDS 1 ben";
 
 pub fn empty(stage: &mut Stage) {
@@ -32,9 +29,7 @@ pub fn empty(stage: &mut Stage) {
     on_stock(HEARTBEAT);
     println!();
 
-    let stock_deadlines = stage
-        .stock
-        .try_run(format!("HPEXPIRETIME {ROOM} FIELDS 2 ada cho"));
+    let stock_deadlines = stage.stock.try_run(format!("HPEXPIRETIME {ROOM} FIELDS 2 ada cho"));
     for _ in 0..2 {
         let (event, lag) = stage.next_event();
         let (member, value) = event.member().zip(event.value()).expect("a member's event");
@@ -45,24 +40,18 @@ pub fn empty(stage: &mut Stage) {
         ));
     }
     let left = stage.ebbtide.run(format!("EBB.HKEYS {ROOM}")).sorted();
-    narration::ebbtide(format!(
-        "{ROOM}  still holds {}, who sent a heartbeat",
-        left.join(", ")
-    ));
+    narration::ebbtide(format!("{ROOM}  still holds {}, who sent a heartbeat", left.join(", ")));
 
     if let Some(refusal) = stock_refusal {
         let cause = refusal.split(',').next().unwrap_or_default();
         return narration::stock(format!("cannot expire a field: {cause}"));
     }
     for deadline in stock_deadlines.items() {
-        narration::stock(
-            match stage.rooms_named.recv_timeout(Duration::from_millis(300)) {
-                Ok((key, when)) => format!(
-                    "{key}  but not who, or what: {} late",
-                    lag(deadline.int(), when)
-                ),
-                Err(_) => "no notification yet".into(),
-            },
-        );
+        narration::stock(match stage.rooms_named.recv_timeout(Duration::from_millis(300)) {
+            Ok((key, when)) => {
+                format!("{key}  but not who, or what: {} late", lag(deadline.int(), when))
+            }
+            Err(_) => "no notification yet".into(),
+        });
     }
 }

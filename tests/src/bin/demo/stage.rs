@@ -29,19 +29,14 @@ pub struct Stage {
 
 impl Stage {
     pub fn set() -> Self {
-        let stock = Server::options()
-            .without_module()
-            .set("notify-keyspace-events", "Exh")
-            .start();
+        let stock = Server::options().without_module().set("notify-keyspace-events", "Exh").start();
         let ebbtide = Server::options().set("ebb.events", RECORDED).start();
         heading(&format!(
             "Two private {} servers, each with a million day-long keys",
             stock.binary()
         ));
         typed("stock:    notify-keyspace-events Exh");
-        typed(&format!(
-            "Ebbtide:  loadmodule libebbtide.so\n          ebb.events \"{RECORDED}\""
-        ));
+        typed(&format!("Ebbtide:  loadmodule libebbtide.so\n          ebb.events \"{RECORDED}\""));
         thread::scope(|scope| {
             for server in [&stock, &ebbtide] {
                 scope.spawn(|| server.run(cmd!["EVAL", FILL, 0, SESSIONS]));
@@ -65,23 +60,11 @@ impl Stage {
 
     /// Waits for the next event in the stream, and says how long after its deadline it arrived.
     pub fn next_event(&mut self) -> (Event, String) {
-        let read = cmd![
-            "XREAD",
-            "COUNT",
-            1,
-            "BLOCK",
-            0,
-            "STREAMS",
-            STREAM,
-            self.last_read
-        ];
+        let read = cmd!["XREAD", "COUNT", 1, "BLOCK", 0, "STREAMS", STREAM, self.last_read];
         let (reply, arrived) = (self.reader.run(read), SystemTime::now());
         let entry = &reply[0][1][0];
         self.last_read = entry[0].text().into();
-        let event = Event {
-            id: self.last_read.clone(),
-            fields: entry[1].clone(),
-        };
+        let event = Event { id: self.last_read.clone(), fields: entry[1].clone() };
         let lag = lag(event.deadline(), arrived);
         (event, lag)
     }

@@ -28,13 +28,7 @@ pub fn compare(stage: &Stage) -> Result<()> {
         server.run("DEL hot");
         let outcome = herd::run(server.address(), recipe, READERS, SPAN)?;
         let (calls, held_up) = (outcome.origin_calls / outcome.refreshes, outcome.held_up());
-        let slowest = outcome
-            .warm_reads
-            .iter()
-            .max()
-            .copied()
-            .unwrap_or_default()
-            .as_millis();
+        let slowest = outcome.warm_reads.iter().max().copied().unwrap_or_default().as_millis();
         say(format!(
             "{name:12} origin calls per refresh: {calls:<3} warm reads held up: {held_up:<4} slowest: {slowest} ms"
         ));

@@ -89,17 +89,11 @@ pub fn check(ledger: &Ledger, calls: &[Call]) -> Verdict {
     }
     for entry in ledger.entries.values() {
         let calls = by_entry.remove(&entry.number).unwrap_or_default();
-        let mut case = Case {
-            ledger,
-            entry,
-            verdict: &mut verdict,
-        };
+        let mut case = Case { ledger, entry, verdict: &mut verdict };
         case.judge(&calls);
     }
     let strangers = by_entry.into_keys();
-    verdict
-        .violations
-        .extend(strangers.map(|number| (number, Violation::Invented)));
+    verdict.violations.extend(strangers.map(|number| (number, Violation::Invented)));
     verdict.delays_ms.sort();
     verdict.violations.sort();
     verdict.violations.dedup();
@@ -146,11 +140,7 @@ impl Case<'_> {
         }
         // Whichever deadline stood, there was one.
         if entry.second().is_some() && dues == [Due::InDoubt; 2] && delivered == [false; 2] {
-            self.miss(
-                entry
-                    .versions()
-                    .any(|version| self.may_fall_between(version)),
-            );
+            self.miss(entry.versions().any(|version| self.may_fall_between(version)));
         }
         let early = change.receipt.answered < *entry.first.deadline.start();
         match change.found {
@@ -172,10 +162,7 @@ impl Case<'_> {
                 (Some(call.received) < call.deadline, Violation::Early),
                 (due == Due::Forbidden, Violation::Cancelled),
                 (call.id != calls[0].id, Violation::IdChanged),
-                (
-                    call.key_type != key_type || call.value != value,
-                    Violation::WrongValue,
-                ),
+                (call.key_type != key_type || call.value != value, Violation::WrongValue),
             ] {
                 if wrong {
                     self.convict(violation);

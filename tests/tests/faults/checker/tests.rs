@@ -9,18 +9,11 @@ const DEADLINE: i64 = 1000;
 const NEW_DEADLINE: i64 = 2000;
 
 fn receipt(at: i64, ack: Ack) -> Receipt {
-    Receipt {
-        sent: at,
-        answered: at + 1,
-        ack,
-    }
+    Receipt { sent: at, answered: at + 1, ack }
 }
 
 fn version(deadline: i64) -> Version {
-    Version {
-        deadline: deadline..=deadline,
-        value: 70,
-    }
+    Version { deadline: deadline..=deadline, value: 70 }
 }
 
 /// One durable string, and perhaps a change that found it.
@@ -38,10 +31,7 @@ fn ledger(change: Option<(Verb, i64, Ack)>) -> Ledger {
         written: receipt(0, Ack::Replicated),
         change,
     };
-    Ledger {
-        entries: [(NUMBER, entry)].into(),
-        ..Ledger::default()
-    }
+    Ledger { entries: [(NUMBER, entry)].into(), ..Ledger::default() }
 }
 
 fn call(deadline: i64) -> Call {
@@ -77,15 +67,9 @@ fn an_expiry_must_be_accepted_on_time_with_its_value_and_one_id() {
     assert_eq!(of(&[altered(|call| call.accepted = false)]), [Lost]);
     assert_eq!(of(&[altered(|call| call.received = DEADLINE - 1)]), [Early]);
     assert_eq!(of(&[altered(|call| call.value = None)]), [WrongValue]);
-    assert_eq!(
-        of(&[call(DEADLINE), altered(|call| call.id.clear())]),
-        [IdChanged]
-    );
+    assert_eq!(of(&[call(DEADLINE), altered(|call| call.id.clear())]), [IdChanged]);
     assert_eq!(of(&[call(DEADLINE + 1)]), [Lost, Invented]);
-    assert_eq!(
-        violations(&Ledger::default(), &[call(DEADLINE)]),
-        [Invented]
-    );
+    assert_eq!(violations(&Ledger::default(), &[call(DEADLINE)]), [Invented]);
 }
 
 #[test]
@@ -119,24 +103,14 @@ fn a_deadline_may_slip_only_by_the_time_that_its_migration_took() {
     let mut ledger = ledger(None);
     ledger.migrations.push((slot_of(NUMBER), 500..=510));
     assert_eq!(violations(&ledger, &[call(DEADLINE + 10)]), []);
-    assert_eq!(
-        violations(&ledger, &[call(DEADLINE + 20)]),
-        [Lost, Invented]
-    );
-    assert_eq!(
-        violations(&ledger, &[call(DEADLINE), call(DEADLINE + 5)]),
-        [IdChanged]
-    );
+    assert_eq!(violations(&ledger, &[call(DEADLINE + 20)]), [Lost, Invented]);
+    assert_eq!(violations(&ledger, &[call(DEADLINE), call(DEADLINE + 5)]), [IdChanged]);
 }
 
 #[test]
 fn only_redis_7_0_may_lose_an_event_and_only_as_a_primary_ends() {
     let of = |hears_afterwards, ending| {
-        let ledger = Ledger {
-            hears_afterwards,
-            endings: vec![ending],
-            ..ledger(None)
-        };
+        let ledger = Ledger { hears_afterwards, endings: vec![ending], ..ledger(None) };
         violations(&ledger, &[])
     };
     assert_eq!(of(true, 990..=1010), []);

@@ -99,19 +99,11 @@ pub struct Generator {
 
 impl Generator {
     pub fn new(rng: StdRng, size: i64) -> Self {
-        Self {
-            rng,
-            size,
-            ttls_drawn: 0,
-        }
+        Self { rng, size, ttls_drawn: 0 }
     }
 
     pub fn hash(&mut self) -> Vec<Cmd> {
-        let templates = if self.rng.random_bool(0.35) {
-            TTLS
-        } else {
-            HASH
-        };
+        let templates = if self.rng.random_bool(0.35) { TTLS } else { HASH };
         vec![self.command(templates)]
     }
 
@@ -130,9 +122,9 @@ impl Generator {
     /// Only hash commands that the other types have a twin of.
     pub fn ttls(&mut self) -> Vec<Cmd> {
         match self.rng.random_range(0..10) {
-            0..3 => (0..self.batch().min(10))
-                .map(|_| self.expand("HSETNX key member value"))
-                .collect(),
+            0..3 => {
+                (0..self.batch().min(10)).map(|_| self.expand("HSETNX key member value")).collect()
+            }
             3 => vec![self.expand("HDEL key members"), self.expand("HLEN key")],
             _ => vec![self.command(TTLS)],
         }
@@ -190,11 +182,8 @@ impl Generator {
             "pairs" => return self.several("member value").1,
             "scored" => return self.several("score member").1,
             "counted" | "counted-pairs" => {
-                let (count, args) = self.several(if word == "counted" {
-                    "member"
-                } else {
-                    "member value"
-                });
+                let (count, args) =
+                    self.several(if word == "counted" { "member" } else { "member value" });
                 return [vec![count.to_bytes()], args].concat();
             }
             "expiry" => {
@@ -206,8 +195,7 @@ impl Generator {
             "match" => {
                 return vec![
                     "MATCH".into(),
-                    self.any(&["*", "m1*", "m?", "*[2-4]", "m[^1]*", "\\m1", "none"])
-                        .into(),
+                    self.any(&["*", "m1*", "m?", "*[2-4]", "m[^1]*", "\\m1", "none"]).into(),
                 ];
             }
             "key" => self.any(&["a", "a", "a", "a", "a", "b", "b", "b", "c", "string"]),
@@ -229,13 +217,9 @@ impl Generator {
                 "9223372036854775807",
                 &"long".repeat(30),
             ]),
-            "integer" => self.any(&[
-                "1",
-                "-1",
-                "1000",
-                "9223372036854775807",
-                "-9223372036854775808",
-            ]),
+            "integer" => {
+                self.any(&["1", "-1", "1000", "9223372036854775807", "-9223372036854775808"])
+            }
             "float" => self.any(&["0.1", "0.2", "-2.5", "3", "1e3", "5.0e-3", "1e17", "inf"]),
             "score" if self.rng.random_bool(0.1) => self.any(&[
                 "inf",
@@ -254,11 +238,7 @@ impl Generator {
             "score" => self.rng.random_range(-size..size).to_string(),
             "bound" => self.any(&["", "("]) + &String::from_utf8_lossy(&self.arguments("score")[0]),
             "name-bound" if self.rng.random_bool(0.3) => self.any(&["-", "+"]),
-            "name-bound" => format!(
-                "{}m{}",
-                self.any(&["[", "("]),
-                self.rng.random_range(0..size)
-            ),
+            "name-bound" => format!("{}m{}", self.any(&["[", "("]), self.rng.random_range(0..size)),
             "rank" => self.rng.random_range(-size..size).to_string(),
             "count" => self.rng.random_range(-3..size.min(40)).to_string(),
             "seconds" | "millis" | "second" | "milli" if self.rng.random_bool(0.1) => "0".into(),
@@ -278,20 +258,13 @@ impl Generator {
     }
 
     fn batch(&mut self) -> usize {
-        let most = if self.rng.random_bool(0.05) {
-            self.size / 3 + 3
-        } else {
-            3
-        };
+        let most = if self.rng.random_bool(0.05) { self.size / 3 + 3 } else { 3 };
         self.rng.random_range(1..=most) as usize
     }
 
     fn several(&mut self, template: &str) -> (usize, Vec<Vec<u8>>) {
         let count = self.batch();
-        (
-            count,
-            (0..count).flat_map(|_| self.expand(template).0).collect(),
-        )
+        (count, (0..count).flat_map(|_| self.expand(template).0).collect())
     }
 
     fn any(&mut self, choices: &[&str]) -> String {

@@ -13,9 +13,7 @@ const REFERENCE: &str = "redis-8.8";
 const STEPS: usize = 2500;
 
 fn reference() -> Option<Server> {
-    let binary = Binary::find(REFERENCE)
-        .inspect_err(|why| say_skipped(why))
-        .ok()?;
+    let binary = Binary::find(REFERENCE).inspect_err(|why| say_skipped(why)).ok()?;
     Some(Server::options().binary(&binary).without_module().start())
 }
 
@@ -31,12 +29,7 @@ impl Side {
     fn new(server: Server, protocol: i32, translate: fn(&Cmd) -> Cmd) -> Self {
         let mut client = server.client();
         client.pipeline([cmd!["HELLO", protocol], cmd!["SET", "string", "x"]]);
-        Self {
-            client,
-            heard: Notifications::of(&server),
-            translate,
-            _server: server,
-        }
+        Self { client, heard: Notifications::of(&server), translate, _server: server }
     }
 
     /// Each reply, with what may rightly differ taken out, and its notifications.
@@ -92,11 +85,7 @@ fn hash_command_as(kind: Kind, command: &Cmd) -> Cmd {
         "HLEN" => kind.count(key()),
         _ if name.starts_with('H') => {
             let noun = |arg: &Vec<u8>| {
-                if arg.eq_ignore_ascii_case(b"FIELDS") {
-                    "MEMBERS".into()
-                } else {
-                    arg.clone()
-                }
+                if arg.eq_ignore_ascii_case(b"FIELDS") { "MEMBERS".into() } else { arg.clone() }
             };
             cmd![format!("EBB.{}{}", kind.letter(), &name[1..])]
                 .args(command.0[1..].iter().map(noun))
@@ -121,9 +110,8 @@ fn essence(name: &str, mut reply: Reply) -> Reply {
     // So does Redis 8.8, but only when it scans a large set.
     if name == "ZSCAN" || name.starts_with('Z') && !Binary::chosen().at_least(7, 2) {
         each_string(&mut reply, &|text| {
-            if let Some(number) = str::from_utf8(text)
-                .ok()
-                .and_then(|text| text.parse::<f64>().ok())
+            if let Some(number) =
+                str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok())
             {
                 *text = format!("{number:e}").into();
             }
@@ -171,18 +159,10 @@ fn agree(name: &str, ours: &Reply, theirs: &Reply) -> bool {
     };
     let close = |(a, b): (i64, i64)| {
         let exact = b < 0 || (name.ends_with("TIME") && b * unit >= FAR);
-        if exact {
-            a == b
-        } else {
-            a >= 0 && (a - b).abs() * unit <= 30_000
-        }
+        if exact { a == b } else { a >= 0 && (a - b).abs() * unit <= 30_000 }
     };
     our_times.len() == their_times.len()
-        && our_times
-            .iter()
-            .map(Reply::int)
-            .zip(their_times.iter().map(Reply::int))
-            .all(close)
+        && our_times.iter().map(Reply::int).zip(their_times.iter().map(Reply::int)).all(close)
 }
 
 /// Sends the same random commands to both servers, over both protocols, at two sizes.
@@ -192,21 +172,13 @@ fn compare(translate: fn(&Cmd) -> Cmd, reword: Kind, draw: fn(&mut Generator) ->
         let mut redis = Side::new(reference, protocol, Cmd::clone);
         let mut ebbtide = Side::new(Server::start(), protocol, translate);
         let mut generator = Generator::new(seeded(), size);
-        let commands: Vec<_> = iter::repeat_with(|| draw(&mut generator))
-            .flatten()
-            .take(STEPS)
-            .collect();
-        for batch in commands
-            .split_inclusive(is_scan)
-            .flat_map(|run| run.chunks(100))
-        {
+        let commands: Vec<_> =
+            iter::repeat_with(|| draw(&mut generator)).flatten().take(STEPS).collect();
+        for batch in commands.split_inclusive(is_scan).flat_map(|run| run.chunks(100)) {
             let observed = ebbtide.observe(batch).into_iter().zip(redis.observe(batch));
             for (command, (ours, theirs)) in batch.iter().zip(observed) {
-                let expected: Vec<_> = theirs
-                    .1
-                    .iter()
-                    .map(|heard| hash_notification_as(reword, heard))
-                    .collect();
+                let expected: Vec<_> =
+                    theirs.1.iter().map(|heard| hash_notification_as(reword, heard)).collect();
                 assert!(
                     agree(&name_of(command), &ours.0, &theirs.0) && ours.1 == expected,
                     "{command:?}\nEbbtide: {ours:?}\n  Redis: {theirs:?}"
@@ -233,18 +205,10 @@ fn sorted_sets_answer_like_those_of_redis() {
 
 #[test]
 fn ttls_in_sets_behave_like_those_in_the_hashes_of_redis() {
-    compare(
-        |command| hash_command_as(Kind::Set, command),
-        Kind::Set,
-        Generator::ttls,
-    );
+    compare(|command| hash_command_as(Kind::Set, command), Kind::Set, Generator::ttls);
 }
 
 #[test]
 fn ttls_in_sorted_sets_behave_like_those_in_the_hashes_of_redis() {
-    compare(
-        |command| hash_command_as(Kind::Zset, command),
-        Kind::Zset,
-        Generator::ttls,
-    );
+    compare(|command| hash_command_as(Kind::Zset, command), Kind::Zset, Generator::ttls);
 }

@@ -17,11 +17,7 @@ fn rows() -> impl Iterator<Item = Row> {
         .lines()
         .filter(|line| !line.is_empty() && !line.starts_with('#'));
     lines.map(|line| {
-        let columns: Vec<_> = line
-            .trim_start_matches('!')
-            .split('|')
-            .map(str::trim)
-            .collect();
+        let columns: Vec<_> = line.trim_start_matches('!').split('|').map(str::trim).collect();
         Row {
             line,
             commands: columns[0],
@@ -35,22 +31,12 @@ fn rows() -> impl Iterator<Item = Row> {
 /// Runs a row, and gives its replies and the names of its notifications.
 fn play(server: &Server, row: &Row, translate: impl Fn(&Cmd) -> Cmd) -> (Vec<Reply>, Vec<String>) {
     let held = row.commands.starts_with("held;");
-    server.try_run(cmd![
-        "CONFIG",
-        "SET",
-        "ebb.active-expire",
-        if held { "no" } else { "yes" }
-    ]);
+    server.try_run(cmd!["CONFIG", "SET", "ebb.active-expire", if held { "no" } else { "yes" }]);
     server.pipeline(["FLUSHALL", "SET str x"]);
     server.pipeline(["HSETNX h a 1", "HSETNX h b 2"].map(|command| translate(&command.into())));
     let (mut client, mut heard, mut replies) =
         (server.client(), Notifications::of(server), Vec::new());
-    for (n, part) in row
-        .commands
-        .trim_start_matches("held;")
-        .split("wait;")
-        .enumerate()
-    {
+    for (n, part) in row.commands.trim_start_matches("held;").split("wait;").enumerate() {
         if n > 0 && held {
             outlast(10);
         } else if n > 0 {
@@ -59,11 +45,8 @@ fn play(server: &Server, row: &Row, translate: impl Fn(&Cmd) -> Cmd) -> (Vec<Rep
         let commands = part.split(';').filter(|command| !command.trim().is_empty());
         replies.extend(client.try_pipeline(commands.map(|command| translate(&command.into()))));
     }
-    let names = heard
-        .take()
-        .iter()
-        .map(|heard| heard.split(' ').next().unwrap().to_owned())
-        .collect();
+    let names =
+        heard.take().iter().map(|heard| heard.split(' ').next().unwrap().to_owned()).collect();
     (replies, names)
 }
 
@@ -88,13 +71,8 @@ fn hashes_follow_the_transcript_word_for_word() {
     let wrong = rows().filter_map(|row| {
         let (replies, notifications) = play(&server, &row, with_prefix);
         let replies = written(&replies).replace("'ebb.", "'");
-        (replies != row.replies || notifications != row.notifications).then(|| {
-            format!(
-                "{}\n  gave {replies} | {}\n",
-                row.line,
-                notifications.join(" ")
-            )
-        })
+        (replies != row.replies || notifications != row.notifications)
+            .then(|| format!("{}\n  gave {replies} | {}\n", row.line, notifications.join(" ")))
     });
     let wrong: String = wrong.collect();
     assert!(wrong.is_empty(), "{wrong}");
@@ -116,17 +94,9 @@ fn the_other_types_follow_the_transcript_where_they_have_the_commands() {
                 };
                 replies.split("; ").map(code).collect()
             };
-            assert_eq!(
-                codes(&written(&replies)),
-                codes(row.replies),
-                "{}",
-                row.line
-            );
-            let expected: Vec<_> = row
-                .notifications
-                .iter()
-                .map(|name| hash_notification_as(kind, name))
-                .collect();
+            assert_eq!(codes(&written(&replies)), codes(row.replies), "{}", row.line);
+            let expected: Vec<_> =
+                row.notifications.iter().map(|name| hash_notification_as(kind, name)).collect();
             assert_eq!(notifications, expected, "{}", row.line);
         }
     });

@@ -38,29 +38,20 @@ impl Kind {
     /// The value or score that [`Self::add`] gives a member.
     pub fn value_of(self, member: impl Arg) -> Option<String> {
         let checksum: usize = member.to_bytes().into_iter().map(usize::from).sum();
-        self.pick(
-            Some(format!("v{checksum}")),
-            None,
-            Some(format!("{checksum}.5")),
-        )
+        self.pick(Some(format!("v{checksum}")), None, Some(format!("{checksum}.5")))
     }
 
     /// Adds members with no TTL.
     pub fn add(self, key: &str, members: impl IntoIterator<Item: Arg>) -> Cmd {
-        self.with_entries(
-            cmd![self.pick("EBB.HSET", "EBB.SADD", "EBB.ZADD"), key],
-            members,
-        )
+        self.with_entries(cmd![self.pick("EBB.HSET", "EBB.SADD", "EBB.ZADD"), key], members)
     }
 
     /// Adds members with a TTL such as `PX 20`.
     pub fn add_ex(self, key: &str, ttl: &str, members: impl IntoIterator<Item: Arg>) -> Cmd {
         let members: Vec<_> = members.into_iter().collect();
         let name = self.pick("EBB.HSETEX", "EBB.SADDEX", "EBB.ZADDEX");
-        let command = cmd![name, key]
-            .args(ttl.split_whitespace())
-            .arg(self.noun())
-            .arg(members.len());
+        let command =
+            cmd![name, key].args(ttl.split_whitespace()).arg(self.noun()).arg(members.len());
         self.with_entries(command, members)
     }
 
@@ -90,20 +81,12 @@ impl Kind {
 
     /// The names of all members.
     pub fn list(self, key: &str) -> Cmd {
-        self.pick(
-            cmd!["EBB.HKEYS", key],
-            cmd!["EBB.SMEMBERS", key],
-            cmd!["EBB.ZRANGE", key, 0, -1],
-        )
+        self.pick(cmd!["EBB.HKEYS", key], cmd!["EBB.SMEMBERS", key], cmd!["EBB.ZRANGE", key, 0, -1])
     }
 
     /// Reads one member. [`Self::found`] makes sense of the reply.
     pub fn read(self, key: &str, member: impl Arg) -> Cmd {
-        cmd![
-            self.pick("EBB.HGET", "EBB.SISMEMBER", "EBB.ZSCORE"),
-            key,
-            member
-        ]
+        cmd![self.pick("EBB.HGET", "EBB.SISMEMBER", "EBB.ZSCORE"), key, member]
     }
 
     pub fn found(reply: &Reply) -> bool {
@@ -118,18 +101,10 @@ impl Kind {
         cursor: &str,
         count: usize,
     ) -> (String, Vec<String>) {
-        let reply = server.run(cmd![
-            format!("EBB.{}SCAN", self.letter()),
-            key,
-            cursor,
-            "COUNT",
-            count
-        ]);
+        let reply =
+            server.run(cmd![format!("EBB.{}SCAN", self.letter()), key, cursor, "COUNT", count]);
         let names = reply[1].items().iter().step_by(self.pick(2, 1, 2));
-        (
-            reply[0].text().into(),
-            names.map(|name| name.text().into()).collect(),
-        )
+        (reply[0].text().into(), names.map(|name| name.text().into()).collect())
     }
 
     /// A whole scan, with `between` run after each step. Sorted, and with any repeats.
@@ -154,11 +129,7 @@ impl Kind {
 
     /// Adds the members `m0`, `m1` and so on, a thousand to a command.
     pub fn fill(self, server: &Server, key: &str, ttl: &str, count: usize) {
-        server.pipeline(
-            names("m", count)
-                .chunks(1000)
-                .map(|chunk| self.add_ex(key, ttl, chunk)),
-        );
+        server.pipeline(names("m", count).chunks(1000).map(|chunk| self.add_ex(key, ttl, chunk)));
     }
 
     fn noun(self) -> &'static str {

@@ -54,10 +54,7 @@ pub fn ahead<T>(mut steps: impl FnMut(i64) -> T) -> (T, i64) {
         let deadline = now_ms() + lead;
         let outcome = catch_unwind(AssertUnwindSafe(|| steps(deadline)));
         if now_ms() < deadline {
-            return (
-                outcome.unwrap_or_else(|panic| resume_unwind(panic)),
-                deadline,
-            );
+            return (outcome.unwrap_or_else(|panic| resume_unwind(panic)), deadline);
         }
     }
     panic!("the steps never ended before their deadline");
@@ -80,10 +77,7 @@ pub fn all_events(server: &Server) -> Vec<Event> {
     let mut events = wait_for("the last event is written", || {
         Some(server.events()).filter(|events| events.iter().any(|event| event.key() == fence))
     });
-    let post = events
-        .iter()
-        .position(|event| event.key() == fence)
-        .unwrap();
+    let post = events.iter().position(|event| event.key() == fence).unwrap();
     server.run(cmd!["XDEL", "ebb:events", events.remove(post).id]);
     events
 }

@@ -19,10 +19,7 @@ impl Notifications {
         server.set("notify-keyspace-events", format!("E{classes}"));
         let mut subscriber = server.client();
         subscriber.run("PSUBSCRIBE __keyevent@*");
-        Self {
-            subscriber,
-            publisher: server.client(),
-        }
+        Self { subscriber, publisher: server.client() }
     }
 
     /// Those since the last call, each as `event key`, apart from the event stream's own.

@@ -20,12 +20,7 @@ pub struct Loader {
 
 impl Loader {
     pub fn new(dataset: Dataset, before: u64, after: u64) -> Self {
-        Self {
-            dataset,
-            before,
-            after,
-            last: None,
-        }
+        Self { dataset, before, after, last: None }
     }
 
     /// Runs `load` on all these empty servers at once. Gives their deadlines, which come in turn.
@@ -38,15 +33,7 @@ impl Loader {
             Some((servers, took)) if servers == nodes.len() => took,
             _ => {
                 let (keys, start) = (self.dataset.keys.div_ceil(20), clock::now());
-                together(nodes, |node| {
-                    load(
-                        node,
-                        Dataset {
-                            keys,
-                            ..self.dataset
-                        },
-                    )
-                })?;
+                together(nodes, |node| load(node, Dataset { keys, ..self.dataset }))?;
                 (clock::now() - start) * 22
             }
         };
@@ -56,9 +43,7 @@ impl Loader {
             let ready = start + expected * 6 / 5 + 100;
             let deadlines = (ready + self.before..).step_by((self.before + self.after) as usize);
             let turns: Vec<_> = nodes.iter().zip(deadlines).collect();
-            together(&turns, |&(node, at)| {
-                load(node, self.dataset.due(Deadlines::Equal(at)))
-            })?;
+            together(&turns, |&(node, at)| load(node, self.dataset.due(Deadlines::Equal(at))))?;
             let took = clock::now() - start;
             self.last = Some((nodes.len(), took));
             if start + took <= ready {

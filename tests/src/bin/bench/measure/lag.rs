@@ -38,10 +38,7 @@ impl Timetable {
     pub fn write(&self, node: &Node, kind: Probe) -> Result<()> {
         let mut batch = Batch::default();
         for probe in 0..self.count {
-            let (key, at) = (
-                key_name(kind.prefix(), probe),
-                self.deadline(probe).to_string(),
-            );
+            let (key, at) = (key_name(kind.prefix(), probe), self.deadline(probe).to_string());
             let hsetex = node.contender.spell("EBB.HSETEX");
             match kind {
                 Probe::Key(value) => batch.push(&["SET", &key, value, "PXAT", &at]),
@@ -51,10 +48,7 @@ impl Timetable {
             }
         }
         node.send(&batch)?;
-        ensure!(
-            clock::now() < self.start,
-            "the probes were written late: is the machine busy?"
-        );
+        ensure!(clock::now() < self.start, "the probes were written late: is the machine busy?");
         Ok(())
     }
 }

@@ -56,21 +56,14 @@ impl Storm {
         let mut loader = Loader::new(dataset, before + CHANGEOVER, after);
         for round in rounds {
             let nodes = rig.start_each(&round)?;
-            nodes
-                .iter()
-                .for_each(|node| node.set_ebb("ebb.watch", "key:*"));
+            nodes.iter().for_each(|node| node.set_ebb("ebb.watch", "key:*"));
             let deadlines = loader.load(&nodes, |node, dataset| self.load(node, dataset))?;
             for (node, deadline) in nodes.into_iter().zip(deadlines) {
                 ensure!(
                     clock::now() + before <= deadline,
                     "a storm overran its turn: is the machine busy?"
                 );
-                observe(&Gathered {
-                    node,
-                    deadline,
-                    storm: self,
-                    entries: dataset.entries(),
-                })?;
+                observe(&Gathered { node, deadline, storm: self, entries: dataset.entries() })?;
             }
         }
         Ok(())

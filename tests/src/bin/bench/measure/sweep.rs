@@ -22,9 +22,7 @@ pub fn on_new(template: &str) -> String {
 pub fn native(template: &str) -> String {
     let untimed = |template: &str| {
         let template = template.replace("PX <ttl> MEMBERS 1 ", "");
-        template
-            .replace("PX <ttl> MEMBERS <n> ", "")
-            .replacen("ADDEX", "ADD", 1)
+        template.replace("PX <ttl> MEMBERS <n> ", "").replacen("ADDEX", "ADD", 1)
     };
     match template.strip_prefix("EBB.") {
         Some(add) if add.starts_with("SADDEX") || add.starts_with("ZADDEX") => untimed(add),
@@ -37,11 +35,7 @@ pub fn native(template: &str) -> String {
 /// a few members share each command, and so each deadline, which saves most of the loading time.
 pub fn load(node: &Node, dataset: &Dataset, template: &str) -> Result<()> {
     let template = template.replace(" 1 ", " <n> [ ") + " ]";
-    let template = if node.contender.is_ebbtide() {
-        template
-    } else {
-        native(&template)
-    };
+    let template = if node.contender.is_ebbtide() { template } else { native(&template) };
     let group = dataset.members.div_ceil(50_000);
     node.send(&dataset.fill_in_groups(&template, group, 0..dataset.members))?;
     Ok(())
@@ -79,10 +73,7 @@ impl Case {
     pub fn new(template: &str) -> Self {
         let is_name = |word: &&str| word.starts_with(char::is_uppercase);
         let name: Vec<_> = template.split(' ').take_while(is_name).collect();
-        let script = |timed| Script {
-            timed,
-            ..Script::default()
-        };
+        let script = |timed| Script { timed, ..Script::default() };
         Self {
             label: format!("`{}`", name.join(" ")),
             ours: script(template.into()),
@@ -126,18 +117,11 @@ impl Case {
     /// Whether it changes data: then something has to be undone, or it names a new deadline or score.
     pub fn writes(&self) -> bool {
         let Script { timed, after, .. } = &self.ours;
-        after.is_some()
-            || ["<ttl", "<at", "ZINCRBY"]
-                .iter()
-                .any(|sign| timed.contains(sign))
+        after.is_some() || ["<ttl", "<at", "ZINCRBY"].iter().any(|sign| timed.contains(sign))
     }
 
     fn cost(&self, node: &Node, dataset: &Dataset, steps: Range<u64>) -> Result<f64> {
-        let script = if node.contender.is_ebbtide() {
-            &self.ours
-        } else {
-            &self.theirs
-        };
+        let script = if node.contender.is_ebbtide() { &self.ours } else { &self.theirs };
         let batch = |template: &String| dataset.each(template, steps.clone());
         if let Some(template) = &script.before {
             node.send(&batch(template))?;
@@ -147,11 +131,7 @@ impl Case {
         if let Some(template) = &script.after {
             node.send(&batch(template))?;
         }
-        let per = if self.reach == Reach::Page {
-            tally.strings
-        } else {
-            timed.commands()
-        };
+        let per = if self.reach == Reach::Page { tally.strings } else { timed.commands() };
         Ok(cpu / per as f64)
     }
 }
@@ -208,9 +188,6 @@ mod tests {
     fn native_sets_have_no_deadlines_but_hashes_do() {
         assert_eq!(native(SADDEX), "SADD set:# <member>");
         assert_eq!(native(ZADDEX), "ZADD zset:# <score> <member>");
-        assert_eq!(
-            native(HSETEX),
-            "HSETEX hash:# PX <ttl> FIELDS 1 <member> <value>"
-        );
+        assert_eq!(native(HSETEX), "HSETEX hash:# PX <ttl> FIELDS 1 <member> <value>");
     }
 }

@@ -14,14 +14,8 @@ fn read(path: impl AsRef<Path>) -> Result<String> {
 /// What follows `name` and a colon in a file such as `/proc/cpuinfo`.
 pub fn field(path: &str, name: &str) -> Result<String> {
     let text = read(path)?;
-    let found = text
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.split_once(':'));
-    Ok(found
-        .with_context(|| format!("{path} has no {name}"))?
-        .1
-        .trim()
-        .into())
+    let found = text.lines().find_map(|line| line.strip_prefix(name)?.split_once(':'));
+    Ok(found.with_context(|| format!("{path} has no {name}"))?.1.trim().into())
 }
 
 fn first_number(text: &str) -> Result<f64> {

@@ -68,19 +68,13 @@ fn full_scale(report: &Report, row: &Row) -> f64 {
         false => other.metric.label == row.metric.label,
     };
     let medians = report.rows.iter().filter(alike).flat_map(Row::medians);
-    let figures = medians
-        .map(|(_, figure)| figure)
-        .filter(|it| it.is_finite());
+    let figures = medians.map(|(_, figure)| figure).filter(|it| it.is_finite());
     figures.fold(f64::MIN_POSITIVE, f64::max)
 }
 
 fn draw_panel(area: &Area, row: &Row, scale: f64, top: i32) -> Result<()> {
     let unit = row.metric.unit;
-    let better = if unit.more_is_better() {
-        "more"
-    } else {
-        "less"
-    };
+    let better = if unit.more_is_better() { "more" } else { "less" };
     let title = format!("{} ({better} is better)", row.metric.label.replace('`', ""));
     area.draw_text(&title, &text(19), (12, top + 14))?;
 
@@ -90,11 +84,7 @@ fn draw_panel(area: &Area, row: &Row, scale: f64, top: i32) -> Result<()> {
         let end = NAME_WIDTH + (length as i32).max(1);
         // A figure that was never reached has no length, so its bar is left hollow.
         let outline = ShapeStyle::from(colour(column));
-        let style = if figure.is_finite() {
-            outline.filled()
-        } else {
-            outline
-        };
+        let style = if figure.is_finite() { outline.filled() } else { outline };
         area.draw(&Rectangle::new([(NAME_WIDTH, y - 8), (end, y + 8)], style))?;
         area.draw_text(&column.name, &label(HPos::Right), (NAME_WIDTH - 8, y))?;
         area.draw_text(&unit.format(figure), &label(HPos::Left), (end + 6, y))?;
@@ -104,10 +94,7 @@ fn draw_panel(area: &Area, row: &Row, scale: f64, top: i32) -> Result<()> {
 
 fn draw_timelines(timelines: &[Timeline], path: &Path) -> Result<()> {
     let area = canvas(path, TIMELINE_HEIGHT * timelines.len() as u32)?;
-    for (timeline, panel) in timelines
-        .iter()
-        .zip(area.split_evenly((timelines.len(), 1)))
-    {
+    for (timeline, panel) in timelines.iter().zip(area.split_evenly((timelines.len(), 1))) {
         draw_timeline(&panel, timeline)?;
     }
     Ok(area.present()?)
@@ -116,9 +103,7 @@ fn draw_timelines(timelines: &[Timeline], path: &Path) -> Result<()> {
 fn draw_timeline(area: &Area, timeline: &Timeline) -> Result<()> {
     let points = || timeline.lines.iter().flat_map(|(_, points)| points);
     let end = points().map(|point| point.0).fold(0.0, f64::max);
-    let peak = points()
-        .map(|point| point.1)
-        .fold(f64::MIN_POSITIVE, f64::max);
+    let peak = points().map(|point| point.1).fold(f64::MIN_POSITIVE, f64::max);
     let mut chart = ChartBuilder::on(area)
         .caption(timeline.title, text(19))
         .margin(12)
@@ -135,11 +120,7 @@ fn draw_timeline(area: &Area, timeline: &Timeline) -> Result<()> {
         .x_label_formatter(&|seconds| Unit::Seconds.format(*seconds))
         .y_label_formatter(&|figure| timeline.unit.format(*figure))
         .draw()?;
-    for ((column, points), y) in timeline
-        .lines
-        .iter()
-        .zip((50..).step_by(BAR_PITCH as usize))
-    {
+    for ((column, points), y) in timeline.lines.iter().zip((50..).step_by(BAR_PITCH as usize)) {
         let pen = colour(column).stroke_width(2);
         chart.draw_series(LineSeries::new(points.iter().copied(), pen))?;
         area.draw(&PathElement::new([(WIDTH - 158, y), (WIDTH - 140, y)], pen))?;

@@ -75,9 +75,7 @@ impl Verdict {
                     None => otherwise = Self::NoPeer,
                 }
             }
-            let host = ours
-                .host
-                .map_or(String::new(), |host| format!("on {host:?}"));
+            let host = ours.host.map_or(String::new(), |host| format!("on {host:?}"));
             match worst {
                 1.0 => {}
                 f64::INFINITY => misses.push(host),
@@ -85,11 +83,7 @@ impl Verdict {
                 _ => misses.push(format!("by {worst:.1}× {host}")),
             }
         }
-        if misses.is_empty() {
-            otherwise
-        } else {
-            Self::Missed(misses.join(", "))
-        }
+        if misses.is_empty() { otherwise } else { Self::Missed(misses.join(", ")) }
     }
 }
 
@@ -103,12 +97,7 @@ mod tests {
     fn verdict(unit: Unit, goal: Goal, figures: &[f64]) -> Verdict {
         let metric = Metric::new("row", unit).goal(goal);
         let mut report = Report::default();
-        let contenders = [
-            (Redis, Ebbtide),
-            (Valkey, Ebbtide),
-            (Redis, Stock),
-            (Valkey, Stock),
-        ];
+        let contenders = [(Redis, Ebbtide), (Valkey, Ebbtide), (Redis, Stock), (Valkey, Stock)];
         for ((host, setup), figure) in contenders.into_iter().zip(figures) {
             report.record(&metric, Contender { host, setup }, *figure);
         }
@@ -119,40 +108,25 @@ mod tests {
     fn the_best_peer_may_be_on_the_other_server() {
         let figures = [2.0, 1.0, 8.0, 2.0];
         let missed = Verdict::Missed("by 2.0× on Redis".into());
-        assert_eq!(
-            verdict(Unit::Seconds, Goal::OfBestPeer(0.5), &figures),
-            missed
-        );
-        assert_eq!(
-            verdict(Unit::Seconds, Goal::OfSameServer(0.5), &figures),
-            Verdict::Met
-        );
+        assert_eq!(verdict(Unit::Seconds, Goal::OfBestPeer(0.5), &figures), missed);
+        assert_eq!(verdict(Unit::Seconds, Goal::OfSameServer(0.5), &figures), Verdict::Met);
     }
 
     #[test]
     fn a_rate_must_reach_its_target() {
         let missed = Verdict::Missed("by 1.2× on Valkey".into());
         let figures = [9.0, 5.0, 1.0, 3.0];
-        assert_eq!(
-            verdict(Unit::PerSecond, Goal::OfBestPeer(2.0), &figures),
-            missed
-        );
+        assert_eq!(verdict(Unit::PerSecond, Goal::OfBestPeer(2.0), &figures), missed);
     }
 
     #[test]
     fn nothing_is_met_against_a_peer_that_did_not_run() {
-        assert_eq!(
-            verdict(Unit::Bytes, Goal::OfBestPeer(0.5), &[1.0]),
-            Verdict::NoPeer
-        );
+        assert_eq!(verdict(Unit::Bytes, Goal::OfBestPeer(0.5), &[1.0]), Verdict::NoPeer);
     }
 
     #[test]
     fn a_target_of_none_allows_none() {
         let missed = Verdict::Missed("on Valkey".into());
-        assert_eq!(
-            verdict(Unit::Share, Goal::Figure(0.0), &[0.0, 0.001]),
-            missed
-        );
+        assert_eq!(verdict(Unit::Share, Goal::Figure(0.0), &[0.0, 0.001]), missed);
     }
 }

@@ -40,11 +40,7 @@ impl Column {
 impl From<Contender> for Column {
     fn from(contender: Contender) -> Self {
         Self {
-            side: if contender.is_ebbtide() {
-                Side::Ebbtide
-            } else {
-                Side::Peer
-            },
+            side: if contender.is_ebbtide() { Side::Ebbtide } else { Side::Peer },
             host: Some(contender.host),
             name: contender.to_string(),
         }
@@ -62,12 +58,7 @@ pub struct Metric {
 
 impl Metric {
     pub fn new(label: impl Into<String>, unit: Unit) -> Self {
-        Self {
-            label: label.into(),
-            unit,
-            goals: Vec::new(),
-            contested: true,
-        }
+        Self { label: label.into(), unit, goals: Vec::new(), contested: true }
     }
 
     pub fn goal(mut self, goal: Goal) -> Self {
@@ -114,16 +105,11 @@ impl Row {
     }
 
     fn ours(&self) -> impl Iterator<Item = (&Column, f64)> {
-        self.medians()
-            .filter(|(column, _)| column.side == Side::Ebbtide)
+        self.medians().filter(|(column, _)| column.side == Side::Ebbtide)
     }
 
     fn best_peer(&self, eligible: impl Fn(&Column) -> bool) -> Option<(&Column, f64)> {
-        let sign = if self.metric.unit.more_is_better() {
-            -1.0
-        } else {
-            1.0
-        };
+        let sign = if self.metric.unit.more_is_better() { -1.0 } else { 1.0 };
         self.medians()
             .filter(|(column, _)| column.side == Side::Peer && eligible(column))
             .min_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)))
@@ -134,11 +120,7 @@ impl Row {
         let standings = self.ours().filter_map(|ours| {
             let peer = self.best_peer(|peer| peer.host.is_none() || peer.host == ours.0.host)?;
             let times_worse = self.metric.unit.times_worse(ours.1, peer.1);
-            Some(Standing {
-                times_worse,
-                ours,
-                peer,
-            })
+            Some(Standing { times_worse, ours, peer })
         });
         let worst = standings.max_by(|a, b| a.times_worse.total_cmp(&b.times_worse));
         worst.filter(|_| self.metric.contested)
@@ -161,20 +143,13 @@ pub struct Report {
 impl Report {
     /// Adds one run's figure.
     pub fn record(&mut self, metric: &Metric, column: impl Into<Column>, figure: f64) {
-        let known = self
-            .rows
-            .iter()
-            .position(|row| row.metric.label == metric.label);
+        let known = self.rows.iter().position(|row| row.metric.label == metric.label);
         let at = known.unwrap_or_else(|| {
             let (metric, runs) = (metric.clone(), BTreeMap::new());
             self.rows.push(Row { metric, runs });
             self.rows.len() - 1
         });
-        self.rows[at]
-            .runs
-            .entry(column.into())
-            .or_default()
-            .push(figure);
+        self.rows[at].runs.entry(column.into()).or_default().push(figure);
     }
 
     pub fn put_worst_first(&mut self) {

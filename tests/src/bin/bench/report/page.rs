@@ -52,14 +52,8 @@ impl Page {
 
     fn block(&self, name: &str) -> Result<Range<usize>> {
         let (open, close) = (format!("<!-- {name} -->"), format!("<!-- /{name} -->"));
-        let start = self
-            .0
-            .find(&open)
-            .with_context(|| format!("{open} is missing"))?
-            + open.len();
-        let length = self.0[start..]
-            .find(&close)
-            .with_context(|| format!("{close} is missing"))?;
+        let start = self.0.find(&open).with_context(|| format!("{open} is missing"))? + open.len();
+        let length = self.0[start..].find(&close).with_context(|| format!("{close} is missing"))?;
         Ok(start..start + length)
     }
 }
@@ -83,11 +77,7 @@ mod tests {
     fn the_page_has_a_place_for_every_workload() {
         for workload in WORKLOADS {
             Page(PAGE.into()).block(workload.name).unwrap();
-            assert!(
-                PAGE.contains(&format!("### {}\n", workload.name)),
-                "{}",
-                workload.name
-            );
+            assert!(PAGE.contains(&format!("### {}\n", workload.name)), "{}", workload.name);
         }
     }
 

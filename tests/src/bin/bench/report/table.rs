@@ -31,18 +31,9 @@ pub fn figures(report: &Report) -> Table {
     for row in rows {
         let figures = columns.iter().map(|column| cell(row, column)).collect();
         let standing = row.standing().map(|it| comparison(it.times_worse));
-        let goals = row
-            .metric
-            .goals
-            .iter()
-            .map(|goal| goal.describe(row.metric.unit));
+        let goals = row.metric.goals.iter().map(|goal| goal.describe(row.metric.unit));
         let target = [goals.collect::<Vec<_>>().join(", "), verdict(report, row)];
-        table.add_row(line(
-            &row.metric.label,
-            figures,
-            standing.unwrap_or_default(),
-            target,
-        ));
+        table.add_row(line(&row.metric.label, figures, standing.unwrap_or_default(), target));
     }
     for column in table.column_iter_mut().skip(1).take(columns.len()) {
         column.set_cell_alignment(CellAlignment::Right);
@@ -85,11 +76,7 @@ pub struct Loss {
 }
 
 pub fn losses(report: &Report) -> Vec<Loss> {
-    let mut losses: Vec<_> = report
-        .rows
-        .iter()
-        .filter_map(|row| loss(report, row))
-        .collect();
+    let mut losses: Vec<_> = report.rows.iter().filter_map(|row| loss(report, row)).collect();
     losses.sort_by(|a, b| b.times_worse.total_cmp(&a.times_worse));
     losses
 }
@@ -97,17 +84,10 @@ pub fn losses(report: &Report) -> Vec<Loss> {
 fn loss(report: &Report, row: &Row) -> Option<Loss> {
     let behind = row.standing().filter(|it| it.times_worse >= LEVEL);
     let mut facts = Vec::new();
-    if let Some(Standing {
-        times_worse,
-        ours,
-        peer,
-    }) = behind
-    {
+    if let Some(Standing { times_worse, ours, peer }) = behind {
         let [our_figure, their_figure] = [ours.1, peer.1].map(|it| row.metric.unit.format(it));
         let (comparison, peer) = (comparison(times_worse), &peer.0.name);
-        facts.push(format!(
-            "{comparison} than {peer} ({our_figure} against {their_figure})"
-        ));
+        facts.push(format!("{comparison} than {peer} ({our_figure} against {their_figure})"));
     }
     let verdict = Verdict::of(report, row);
     if let Verdict::Missed(how) = &verdict {

@@ -13,11 +13,8 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let total = rig.scaled(500_000);
     for (fields, of_best) in [(total, 0.5), (1000, 0.5), (100, 0.5), (10, 1.0)] {
         let dataset = Dataset::new(total / fields, fields);
-        let label = format!(
-            "Overhead per field, {} × {} fields",
-            grouped(dataset.keys),
-            grouped(fields)
-        );
+        let label =
+            format!("Overhead per field, {} × {} fields", grouped(dataset.keys), grouped(fields));
         let metric = Metric::new(label, Unit::Bytes).goal(Goal::OfBestPeer(of_best));
         // Memory does not vary from run to run, nor with what else is running.
         let nodes = rig.start_all(UNTUNED)?;
@@ -28,11 +25,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         })?;
         for (node, used) in nodes.iter().zip(used) {
             let payload = NAME_LEN + dataset.value_len;
-            report.record(
-                &metric,
-                node.contender,
-                used / total as f64 - payload as f64,
-            );
+            report.record(&metric, node.contender, used / total as f64 - payload as f64);
         }
     }
     Ok(())

@@ -62,14 +62,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
             }
         }
         let (nodes, commands) = (&nodes[..], rig.scaled(5000));
-        Sweep {
-            rig,
-            nodes,
-            dataset,
-            commands,
-            shape,
-        }
-        .run(&cases(), report)?;
+        Sweep { rig, nodes, dataset, commands, shape }.run(&cases(), report)?;
     }
     Ok(())
 }
@@ -80,11 +73,7 @@ fn load(node: &Node, dataset: &Dataset, add: &str) -> Result<f64> {
     let before = node.memory();
     sweep::load(node, dataset, add)?;
     if !node.contender.is_ebbtide() {
-        let key = if add == SADDEX {
-            "set-due:#"
-        } else {
-            "zset-due:#"
-        };
+        let key = if add == SADDEX { "set-due:#" } else { "zset-due:#" };
         let template = format!("ZADD {key} [ <at> <member> ]");
         node.send(&dataset.fill_in_groups(&template, 20, 0..dataset.members))?;
     }
@@ -100,14 +89,8 @@ fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     let sadd = [SADDEX.into(), set("sadd", "<at> <member>")];
     let zadd = [ZADDEX.into(), zset("zadd", "<at> <score> <member>")];
-    let srem = [
-        "EBB.SREM set:# <member>".into(),
-        set("remove", "SREM <member>"),
-    ];
-    let zrem = [
-        "EBB.ZREM zset:# <member>".into(),
-        zset("remove", "ZREM <member>"),
-    ];
+    let srem = ["EBB.SREM set:# <member>".into(), set("remove", "SREM <member>")];
+    let zrem = ["EBB.ZREM zset:# <member>".into(), zset("remove", "ZREM <member>")];
     for (add, remove) in [(sadd, srem), (zadd, zrem)] {
         let insert = |side: usize| Case::new(&on_new(&add[side])).after(&on_new(&remove[side]));
         let delete = |side: usize| Case::new(&remove[side]).after(&add[side]);
@@ -118,29 +101,11 @@ fn cases() -> Vec<Case> {
         ]);
     }
     cases.extend([
-        pair(
-            "EBB.SISMEMBER set:# <member>",
-            set("sismember", &format!("{now} <member>")),
-        ),
-        pair(
-            "EBB.SCARD set:#",
-            set("purged", &format!("{now} SREM SCARD")),
-        ),
-        pair(
-            "EBB.ZSCORE zset:# <member>",
-            zset("zscore", &format!("{now} <member>")),
-        ),
-        pair(
-            "EBB.ZRANK zset:# <member>",
-            zset("purged", &format!("{now} ZREM ZRANK <member>")),
-        ),
-        pair(
-            "EBB.ZRANGE zset:# 0 9",
-            zset("purged", &format!("{now} ZREM ZRANGE 0 9")),
-        ),
+        pair("EBB.SISMEMBER set:# <member>", set("sismember", &format!("{now} <member>"))),
+        pair("EBB.SCARD set:#", set("purged", &format!("{now} SREM SCARD"))),
+        pair("EBB.ZSCORE zset:# <member>", zset("zscore", &format!("{now} <member>"))),
+        pair("EBB.ZRANK zset:# <member>", zset("purged", &format!("{now} ZREM ZRANK <member>"))),
+        pair("EBB.ZRANGE zset:# 0 9", zset("purged", &format!("{now} ZREM ZRANGE 0 9"))),
     ]);
-    cases
-        .into_iter()
-        .map(|case| case.goal(Goal::OfBestPeer(0.5)))
-        .collect()
+    cases.into_iter().map(|case| case.goal(Goal::OfBestPeer(0.5))).collect()
 }

@@ -38,11 +38,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         let node = rig.start(contender)?;
         if contender.is_ebbtide() {
             node.set_ebb("ebb.events", "*");
-            let rate = by_module(
-                &node,
-                Dataset::of_keys(total),
-                "SET key:# <value> PXAT <at>",
-            )?;
+            let rate = by_module(&node, Dataset::of_keys(total), "SET key:# <value> PXAT <at>")?;
             report.record(&keys, contender, rate);
             let hsetex = "EBB.HSETEX hash:# PXAT <at> FIELDS <n> [ <member> <value> ]";
             report.record(
@@ -61,39 +57,22 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
 
 fn by_module(node: &Node, dataset: Dataset, template: &str) -> Result<f64> {
     let deadline = Loader::new(dataset, 20, 0).load(slice::from_ref(node), |node, dataset| {
-        node.send(&dataset.fill_in_groups(template, 100, 0..dataset.members))
-            .map(drop)
+        node.send(&dataset.fill_in_groups(template, 100, 0..dataset.members)).map(drop)
     })?[0];
     let written = || node.count(&format!("XLEN {STREAM}"));
     let rate = rate_from(deadline, dataset.entries(), 10_000, written);
-    ensure!(
-        written() == dataset.entries(),
-        "{} wrote {} events",
-        node.contender,
-        written()
-    );
+    ensure!(written() == dataset.entries(), "{} wrote {} events", node.contender, written());
     Ok(rate)
 }
 
 fn by_script(node: &Node, total: u64) -> Result<f64> {
     let dataset = Dataset::new(1, total);
-    for template in [
-        "ZADD deadlines [ 1 <member> ]",
-        "HSET values [ <member> <value> ]",
-    ] {
+    for template in ["ZADD deadlines [ 1 <member> ]", "HSET values [ <member> <value> ]"] {
         node.send(&dataset.fill_in_groups(template, 100, 0..total))?;
     }
     let script = node.run(cmd!["SCRIPT", "LOAD", MOVER]);
     let start = clock::now();
-    while node.run(cmd![
-        "EVALSHA",
-        script.text(),
-        3,
-        "deadlines",
-        "values",
-        "events",
-        start
-    ]) != 0
-    {}
+    while node.run(cmd!["EVALSHA", script.text(), 3, "deadlines", "values", "events", start]) != 0 {
+    }
     Ok(node.count("XLEN events") as f64 / clock::seconds_since(start))
 }

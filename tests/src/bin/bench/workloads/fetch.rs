@@ -20,11 +20,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     for node in &nodes {
         let empty = node.memory();
         node.send(&dataset.fill(node.contender.spell(SET)))?;
-        report.record(
-            &memory,
-            node.contender,
-            (node.memory() - empty) / dataset.keys as f64,
-        );
+        report.record(&memory, node.contender, (node.memory() - empty) / dataset.keys as f64);
     }
 
     let get = || Case::new("GET entry:#");
@@ -45,10 +41,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
             .after("DEL absent:#")
             .noted("on a miss, against a lock")
             .beside(lock.clone()),
-        Case::new("EBB.LEASE entry:# 10000")
-            .after(SET)
-            .noted("against a lock")
-            .beside(lock),
+        Case::new("EBB.LEASE entry:# 10000").after(SET).noted("against a lock").beside(lock),
         Case::new("EBB.INVALIDATE entry:#")
             .before(&stale)
             .after(SET)
@@ -56,14 +49,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
             .beside(Case::new("DEL entry:#").after(SET)),
     ];
     let (commands, shape) = (dataset.keys / 5, "CPU".into());
-    Sweep {
-        rig,
-        nodes: &nodes,
-        dataset,
-        commands,
-        shape,
-    }
-    .run(&cases, report)?;
+    Sweep { rig, nodes: &nodes, dataset, commands, shape }.run(&cases, report)?;
 
     let fill = Metric::new(
         "`EBB.SET` with a token, against `SET` and `DEL` of a lock, CPU",
@@ -73,11 +59,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     for (_, node) in rig.rounds(&nodes) {
         for (metric, ending) in [(&fill, Ending::Fill), (&release, Ending::Release)] {
             if rig.wants(&metric.label) {
-                report.record(
-                    metric,
-                    node.contender,
-                    end_leases(node, commands / 2, ending)?,
-                );
+                report.record(metric, node.contender, end_leases(node, commands / 2, ending)?);
             }
         }
     }
@@ -92,9 +74,7 @@ enum Ending {
 
 /// Takes leases, or locks on a peer, and gives the CPU that it takes to end one.
 fn end_leases(node: &Node, count: u64, ending: Ending) -> Result<f64> {
-    let keys: Vec<_> = (0..count)
-        .map(|number| key_name("entry:", number))
-        .collect();
+    let keys: Vec<_> = (0..count).map(|number| key_name("entry:", number)).collect();
     let mut batch = Batch::default();
     if node.contender.is_ebbtide() {
         let tokens = node.pipeline(keys.iter().map(|key| format!("EBB.LEASE {key} 10000")));

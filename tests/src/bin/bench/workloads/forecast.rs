@@ -63,26 +63,11 @@ fn deadlines(count: u64, seed: u64) -> Vec<UnixMillis> {
 fn load(node: &Node, [keys, fields]: &[Vec<UnixMillis>; 2], hashes: u64) -> Result<()> {
     let mut batch = Batch::default();
     for (number, at) in (0..).zip(keys) {
-        batch.push(&[
-            "SET",
-            &key_name("key:", number),
-            VALUE,
-            "PXAT",
-            &at.to_string(),
-        ]);
+        batch.push(&["SET", &key_name("key:", number), VALUE, "PXAT", &at.to_string()]);
     }
     for (number, at) in (0..).zip(fields).filter(|_| node.contender.is_ebbtide()) {
         let (key, field) = (key_name("hash:", number % hashes), key_name("m", number));
-        batch.push(&[
-            "EBB.HSETEX",
-            &key,
-            "PXAT",
-            &at.to_string(),
-            "FIELDS",
-            "1",
-            &field,
-            VALUE,
-        ]);
+        batch.push(&["EBB.HSETEX", &key, "PXAT", &at.to_string(), "FIELDS", "1", &field, VALUE]);
     }
     node.send(&batch).map(drop)
 }
@@ -94,9 +79,7 @@ fn errors(node: &Node, deadlines: &[Vec<UnixMillis>; 2]) -> [f64; 2] {
         let (mut wrong, mut due) = (0, 0);
         for bucket in forecast.items() {
             let start = bucket[0].int() as u64;
-            let within = deadlines[kind]
-                .iter()
-                .filter(|at| (start..start + BUCKET).contains(at));
+            let within = deadlines[kind].iter().filter(|at| (start..start + BUCKET).contains(at));
             let exact = within.count() as i64;
             wrong += (bucket[kind + 1].int() - exact).abs();
             due += exact;

@@ -13,10 +13,7 @@ use crate::rig::Rig;
 pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let dataset = Dataset::new(1, rig.scaled(5_000_000));
     let metric = |kind| {
-        let label = format!(
-            "Longest wait, {kind} of {} members",
-            grouped(dataset.members)
-        );
+        let label = format!("Longest wait, {kind} of {} members", grouped(dataset.members));
         Metric::new(label, Unit::Seconds).goal(Goal::Figure(0.005))
     };
     let (ours, watched) = (metric("Ebbtide set"), metric("watched native set"));
@@ -41,10 +38,7 @@ fn longest_wait(rig: &Rig, contender: Contender, dataset: &Dataset, add: &str) -
     let nearly_empty = empty + (node.memory() - empty) / 20.0;
 
     let deadline = clock::now() + 20;
-    node.run(format!(
-        "PEXPIREAT {} {deadline}",
-        node.run("RANDOMKEY").text()
-    ));
+    node.run(format!("PEXPIREAT {} {deadline}", node.run("RANDOMKEY").text()));
     clock::sleep_until(deadline - 5);
     let is_freed = || (node.memory() < nearly_empty).then_some(());
     let (freed, waits) = waits::during(&node, || wait_within(PATIENCE, is_freed))?;

@@ -20,28 +20,20 @@ const ZADDEX: &str = "EBB.ZADDEX zset:# PX <ttl> MEMBERS <n> [ <score> <member> 
 
 pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     // Peers are spared deadlines, with which they would take a minute.
-    for (kind, members, ours, theirs) in [
-        ("Hash", 10_000_000, HSETEX, Some(HSET)),
-        ("Sorted set", 2_000_000, ZADDEX, None),
-    ] {
+    for (kind, members, ours, theirs) in
+        [("Hash", 10_000_000, HSETEX, Some(HSET)), ("Sorted set", 2_000_000, ZADDEX, None)]
+    {
         let members = rig.scaled(members);
         let label = format!("{kind}: slowest insert up to {}", grouped(members));
         let slowest = Metric::new(label, Unit::Seconds).goal(Goal::Figure(0.001));
-        for contender in rig
-            .long_turns(UNTUNED)
-            .into_iter()
-            .filter(|_| rig.wants(kind))
-        {
+        for contender in rig.long_turns(UNTUNED).into_iter().filter(|_| rig.wants(kind)) {
             let Some(add) = contender.is_ebbtide().then_some(ours).or(theirs) else {
                 continue;
             };
             let tenths = grow(&rig.start(contender)?, add, members)?;
             let worst = tenths.iter().map(|tenth| tenth.slowest).fold(0.0, f64::max);
             report.record(&slowest, contender, worst);
-            for tenth in [&tenths[0], &tenths[9]]
-                .into_iter()
-                .filter(|_| contender.is_ebbtide())
-            {
+            for tenth in [&tenths[0], &tenths[9]].into_iter().filter(|_| contender.is_ebbtide()) {
                 let size = grouped(tenth.size);
                 let metric =
                     |what, unit| Metric::new(format!("{kind}: {what} per member at {size}"), unit);
@@ -69,11 +61,7 @@ fn grow(node: &Node, add: &str, members: u64) -> Result<Vec<Tenth>> {
         node.run("SLOWLOG RESET");
         let (cpu, _) = node.time(&batch)?;
         let log = node.run("SLOWLOG GET -1");
-        let micros = log
-            .items()
-            .iter()
-            .map(|entry| entry[2].int())
-            .fold(LOGGED_FROM, i64::max);
+        let micros = log.items().iter().map(|entry| entry[2].int()).fold(LOGGED_FROM, i64::max);
         Ok(Tenth {
             size,
             slowest: micros as f64 / 1e6,

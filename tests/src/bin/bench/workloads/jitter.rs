@@ -17,11 +17,9 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let dataset = Dataset::of_keys(rig.scaled(100_000));
     for contender in rig.contenders(UNTUNED) {
         let node = rig.start(contender)?;
-        for (how, option) in [
-            ("no jitter", ""),
-            ("`JITTER 10`", "JITTER 10"),
-            ("`JITTER 50`", "JITTER 50"),
-        ] {
+        for (how, option) in
+            [("no jitter", ""), ("`JITTER 10`", "JITTER 10"), ("`JITTER 50`", "JITTER 50")]
+        {
             let label = format!(
                 "Origin calls in the worst second, {} entries, {how}",
                 grouped(dataset.keys)
@@ -44,10 +42,6 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
 fn busiest_window(deadlines: impl Iterator<Item = i64>) -> u64 {
     let mut due = BTreeMap::new();
     deadlines.for_each(|at| *due.entry(at).or_insert(0) += 1);
-    let from = |&start: &i64| {
-        due.range(start..start + WINDOW)
-            .map(|(_, count)| count)
-            .sum()
-    };
+    let from = |&start: &i64| due.range(start..start + WINDOW).map(|(_, count)| count).sum();
     due.keys().map(from).max().unwrap_or(0)
 }

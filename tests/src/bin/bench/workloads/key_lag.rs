@@ -20,26 +20,19 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         .goal(Goal::OfBestPeer(0.05));
     let crowded =
         Metric::new(format!("Key lag, p99, {among}"), Unit::Seconds).goal(Goal::OfFirstRow(SAME));
-    let unseen = format!(
-        "Not announced after {}, {among}",
-        Unit::Seconds.format(patience as f64 / 1e3)
-    );
+    let unseen =
+        format!("Not announced after {}, {among}", Unit::Seconds.format(patience as f64 / 1e3));
     let unseen = Metric::new(unseen, Unit::Share).goal(Goal::Figure(0.0));
 
     // The peers' lag is tens of milliseconds or more, all spent asleep, so they can share a turn.
-    let (ours, peers): (Vec<Contender>, _) = rig
-        .contenders(ALL)
-        .into_iter()
-        .partition(|it| it.is_ebbtide());
+    let (ours, peers): (Vec<Contender>, _) =
+        rig.contenders(ALL).into_iter().partition(|it| it.is_ebbtide());
     for group in ours.chunks(1).chain([&peers[..]]) {
         let nodes = rig.start_each(group)?;
         let observe = || {
             together(&nodes, |node| {
                 let timetable = Timetable::soon(rig.scaled(4000), rig.scaled(2000));
-                Ok((
-                    node.contender,
-                    lag::observe(node, Probe::Key(VALUE), timetable, patience)?,
-                ))
+                Ok((node.contender, lag::observe(node, Probe::Key(VALUE), timetable, patience)?))
             })
         };
         nodes.iter().for_each(|node| node.set_ebb("ebb.watch", "*"));
@@ -50,11 +43,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         }
         let fill = crowd.fill("SET key:# <value> PX <ttl>");
         together(&nodes, |node| node.send(&fill))?;
-        let runs = if group == peers {
-            rig.long_runs()
-        } else {
-            rig.runs()
-        };
+        let runs = if group == peers { rig.long_runs() } else { rig.runs() };
         for _ in 0..runs {
             for (contender, lags) in observe()? {
                 report.record(&crowded, contender, lags.percentile(0.99));

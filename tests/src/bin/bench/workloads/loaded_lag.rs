@@ -28,11 +28,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         .map(|burst| {
             let steps = burst * BURST / 2..(burst + 1) * BURST / 2;
             let half = |template| dataset.each(template, steps.clone());
-            [
-                half("SET busy:# <value>").bytes(),
-                half("GET busy:#").bytes(),
-            ]
-            .concat()
+            [half("SET busy:# <value>").bytes(), half("GET busy:#").bytes()].concat()
         })
         .collect();
 

@@ -21,14 +21,8 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let (prompt, late): (Vec<_>, _) = rig.contenders(ALL).into_iter().partition(is_prompt);
     for group in prompt.chunks(1).chain([&late[..]]) {
         let nodes = rig.start_each(group)?;
-        together(&nodes, |node| {
-            node.send(&crowd.fill(node.contender.spell(HSETEX)))
-        })?;
-        let runs = if group == late {
-            rig.long_runs()
-        } else {
-            rig.runs()
-        };
+        together(&nodes, |node| node.send(&crowd.fill(node.contender.spell(HSETEX))))?;
+        let runs = if group == late { rig.long_runs() } else { rig.runs() };
         for _ in 0..runs {
             let observed = together(&nodes, |node| {
                 let timetable = Timetable::soon(rig.scaled(4000), rig.scaled(2000));

@@ -79,10 +79,7 @@ fn replay(rig: &Rig, mix: &Mix, report: &mut Report) -> Result<()> {
     let (mut writer, start) = (Writer::new(mix), clock::now() + lead);
     let standing = writer.standing_keys(keys, start)?;
     together(&nodes, |node| node.send(&standing))?;
-    ensure!(
-        clock::now() < start,
-        "loading took too long: is the machine busy?"
-    );
+    ensure!(clock::now() < start, "loading took too long: is the machine busy?");
 
     let ticks = rig.scaled(5000) / TICK;
     let cpu_so_far = || together(&nodes, |node| usage::main_thread_cpu(node.pid()));
@@ -105,22 +102,10 @@ fn replay(rig: &Rig, mix: &Mix, report: &mut Report) -> Result<()> {
         let mean =
             |of: usize| samples[at].iter().map(|it| it[of]).sum::<f64>() / samples[at].len() as f64;
         let metric = |what, unit| Metric::new(format!("Cluster {}: {what}", mix.cluster), unit);
-        report.record(
-            &metric("memory in all", Unit::Bytes),
-            node.contender,
-            mean(0) - empty[at],
-        );
-        report.record(
-            &metric("keys that are dead", Unit::Share),
-            node.contender,
-            mean(1),
-        );
+        report.record(&metric("memory in all", Unit::Bytes), node.contender, mean(0) - empty[at]);
+        report.record(&metric("keys that are dead", Unit::Share), node.contender, mean(1));
         let busy = (cpu_after[at] - cpu_before[at]) / seconds;
-        report.record(
-            &metric("main thread busy", Unit::Share),
-            node.contender,
-            busy,
-        );
+        report.record(&metric("main thread busy", Unit::Share), node.contender, busy);
     }
     Ok(())
 }
@@ -135,12 +120,7 @@ struct Writer<'a> {
 impl<'a> Writer<'a> {
     fn new(mix: &'a Mix) -> Self {
         let (rng, value) = (SmallRng::seed_from_u64(0), "v".repeat(mix.value_len));
-        Self {
-            mix,
-            rng,
-            value,
-            deadlines: Vec::new(),
-        }
+        Self { mix, rng, value, deadlines: Vec::new() }
     }
 
     fn new_keys(&mut self, count: u64, now: UnixMillis) -> Result<Batch> {
@@ -176,9 +156,6 @@ impl<'a> Writer<'a> {
 
     fn live_keys(&self) -> usize {
         let now = clock::now();
-        self.deadlines
-            .iter()
-            .filter(|deadline| **deadline >= now)
-            .count()
+        self.deadlines.iter().filter(|deadline| **deadline >= now).count()
     }
 }

@@ -50,12 +50,7 @@ const fn workload(
     display: Display,
     summary: &'static str,
 ) -> Workload {
-    Workload {
-        name,
-        summary,
-        run,
-        display,
-    }
+    Workload { name, summary, run, display }
 }
 
 #[rustfmt::skip]

@@ -16,10 +16,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let keys = grouped(dataset.keys);
     let bytes = Metric::new("Schedule memory per key, beyond its name", Unit::Bytes)
         .goal(Goal::Figure(24.0));
-    let pickup = Metric::new(
-        format!("Time to pick up {keys} existing keys"),
-        Unit::Seconds,
-    );
+    let pickup = Metric::new(format!("Time to pick up {keys} existing keys"), Unit::Seconds);
     let idle = Metric::new(format!("Idle CPU with {keys} far deadlines"), Unit::Share)
         .goal(Goal::OfSameServer(1.0));
 
@@ -27,20 +24,14 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let fill = dataset.fill("SET key:# <value> PX <ttl>");
     // Reads finish the rehashing of the keyspace, which would take idle CPU and give memory back.
     let settle = dataset.each("PTTL key:#", 0..dataset.keys);
-    together(&nodes, |node| {
-        node.send(&fill).and_then(|_| node.send(&settle))
-    })?;
+    together(&nodes, |node| node.send(&fill).and_then(|_| node.send(&settle)))?;
 
     for node in nodes.iter().filter(|node| node.contender.is_ebbtide()) {
         let (before, start) = (node.memory(), Instant::now());
         node.set_ebb("ebb.watch", "key:*");
         report.record(&pickup, node.contender, start.elapsed().as_secs_f64());
         let scheduled = node.stat("ebb_scheduled_keys") as u64;
-        ensure!(
-            scheduled == dataset.keys,
-            "{} scheduled {scheduled} keys",
-            node.contender
-        );
+        ensure!(scheduled == dataset.keys, "{} scheduled {scheduled} keys", node.contender);
         let per_key = (node.memory() - before) / dataset.keys as f64;
         report.record(&bytes, node.contender, per_key - NAME_LEN as f64);
     }

@@ -21,10 +21,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let peer = |name| Column::named(Side::Peer, name);
     for _ in 0..rig.runs() {
         if let Some(&stock) = rig.contenders(&[Setup::Stock]).first() {
-            for (name, recipe) in [
-                ("GET and SET", Recipe::Plain),
-                ("SET NX lock", Recipe::Lock),
-            ] {
+            for (name, recipe) in [("GET and SET", Recipe::Plain), ("SET NX lock", Recipe::Lock)] {
                 measure(report, peer(name), rig.start(stock)?.address(), recipe)?;
             }
             let port = Port::reserve();
@@ -32,12 +29,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
             measure(report, peer("memcached"), port.address(), Recipe::Meta)?;
         }
         for contender in rig.contenders(&[Setup::Ebbtide]) {
-            measure(
-                report,
-                contender.into(),
-                rig.start(contender)?.address(),
-                Recipe::Fetch,
-            )?;
+            measure(report, contender.into(), rig.start(contender)?.address(), Recipe::Fetch)?;
         }
     }
     Ok(())
@@ -46,15 +38,9 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
 fn start_memcached(port: &Port) -> Process {
     let mut command = Command::new("memcached");
     // It refuses to start as root without a user to become, and ignores this otherwise.
-    command.args([
-        "--user=nobody",
-        "--listen=127.0.0.1",
-        &format!("--port={port}"),
-    ]);
+    command.args(["--user=nobody", "--listen=127.0.0.1", &format!("--port={port}")]);
     let process = Process::spawn(&mut command);
-    wait_until("memcached listens", || {
-        TcpStream::connect(port.address()).is_ok()
-    });
+    wait_until("memcached listens", || TcpStream::connect(port.address()).is_ok());
     process
 }
 
@@ -75,17 +61,11 @@ fn measure(report: &mut Report, column: Column, server: SocketAddr, recipe: Reci
         Metric::new("Warm reads held up by the origin", Unit::Share).goal(Goal::Figure(0.0)),
         held_up,
     );
-    record(
-        Metric::new("Warm read, p99", Unit::Seconds),
-        seconds(&outcome.warm_reads, 0.99),
-    );
+    record(Metric::new("Warm read, p99", Unit::Seconds), seconds(&outcome.warm_reads, 0.99));
     if recipe != Recipe::Plain {
         let wake = |which| Metric::new(format!("Fill to the {which} cold waiter"), Unit::Seconds);
         record(wake("median"), seconds(&outcome.wakes, 0.5));
-        record(
-            wake("last").goal(Goal::Figure(0.001)),
-            seconds(&outcome.wakes, 1.0),
-        );
+        record(wake("last").goal(Goal::Figure(0.001)), seconds(&outcome.wakes, 1.0));
     }
     Ok(())
 }

@@ -22,15 +22,9 @@ pub fn members(rig: &Rig, report: &mut Report) -> Result<()> {
 
 fn run(rig: &Rig, report: &mut Report, storm: Storm, goal: Goal) -> Result<()> {
     let what = storm.describe(rig);
-    let rate = Metric::new(
-        format!("Removal of {what} with one deadline"),
-        Unit::PerSecond,
-    )
-    .goal(goal);
-    let stock_valkey = Contender {
-        host: Host::Valkey,
-        setup: Setup::Stock,
-    };
+    let rate =
+        Metric::new(format!("Removal of {what} with one deadline"), Unit::PerSecond).goal(goal);
+    let stock_valkey = Contender { host: Host::Valkey, setup: Setup::Stock };
     let wait = Metric::new("A client's wait meanwhile, p99", Unit::Seconds)
         .goal(Goal::OfPeer(1.0 / 25.0, stock_valkey.into()));
 

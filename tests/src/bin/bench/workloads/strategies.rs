@@ -25,18 +25,10 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let on_first_server = |it: &Contender| it.host == rig.servers[0].0;
     let mut entrants = Vec::new();
     for contender in rig.contenders(UNTUNED).into_iter().filter(on_first_server) {
-        let named = |side, name: &str| Column {
-            side,
-            name: name.into(),
-            ..contender.into()
-        };
+        let named = |side, name: &str| Column { side, name: name.into(), ..contender.into() };
         if contender.is_ebbtide() {
             entrants.push((contender, "sample", named(Side::Variant, "Ebbtide, sample")));
-            entrants.push((
-                contender,
-                "deadline",
-                named(Side::Ebbtide, "Ebbtide, deadline"),
-            ));
+            entrants.push((contender, "deadline", named(Side::Ebbtide, "Ebbtide, deadline")));
         } else {
             entrants.push((contender, "", contender.into()));
         }
@@ -47,37 +39,16 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         node.set_ebb("ebb.watch", "*");
         node.set_ebb("ebb.strategy", strategy);
         let (crowd, empty) = (Dataset::of_keys(rig.scaled(20_000)), node.memory());
-        node.send(
-            &crowd
-                .with_values_of(VALUE_LEN)
-                .fill("SET key:# <value> PX <ttl>"),
-        )?;
+        node.send(&crowd.with_values_of(VALUE_LEN).fill("SET key:# <value> PX <ttl>"))?;
         let bytes_per_key = (node.memory() - empty) / crowd.keys as f64;
-        let (timetable, cpu) = (
-            Timetable::soon(crowd.keys, span),
-            usage::main_thread_cpu(node.pid())?,
-        );
-        let lags = lag::observe(
-            &node,
-            Probe::Key(&"v".repeat(VALUE_LEN)),
-            timetable,
-            patience,
-        )?;
+        let (timetable, cpu) =
+            (Timetable::soon(crowd.keys, span), usage::main_thread_cpu(node.pid())?);
+        let lags = lag::observe(&node, Probe::Key(&"v".repeat(VALUE_LEN)), timetable, patience)?;
         let cpu = usage::main_thread_cpu(node.pid())? - cpu;
-        Ok(Observed {
-            column: column.clone(),
-            timetable,
-            lags,
-            bytes_per_key,
-            cpu,
-        })
+        Ok(Observed { column: column.clone(), timetable, lags, bytes_per_key, cpu })
     })?;
 
-    let timeline = |title, unit| Timeline {
-        title,
-        unit,
-        lines: Vec::new(),
-    };
+    let timeline = |title, unit| Timeline { title, unit, lines: Vec::new() };
     let mut age = timeline("How late the median dead key is", Unit::Seconds);
     let mut memory = timeline("Memory that dead keys hold", Unit::Bytes);
     for it in observed {
@@ -87,11 +58,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         for (label, unit, figure) in [
             ("Key lag, median", Unit::Seconds, it.lags.percentile(0.5)),
             ("Most memory held by dead keys", Unit::Bytes, peak),
-            (
-                "Dead keys left at the end",
-                Unit::Share,
-                it.lags.unseen_share(),
-            ),
+            ("Dead keys left at the end", Unit::Share, it.lags.unseen_share()),
             ("CPU in all", Unit::Seconds, it.cpu),
         ] {
             report.record(&Metric::new(label, unit), it.column.clone(), figure);
@@ -116,11 +83,7 @@ impl Observed {
             })
             .collect();
         let (seconds, bytes) = (moment as f64 / 1e3, ages.len() as f64 * self.bytes_per_key);
-        let age = if ages.is_empty() {
-            0.0
-        } else {
-            percentile(ages, 0.5)
-        };
+        let age = if ages.is_empty() { 0.0 } else { percentile(ages, 0.5) };
         ((seconds, age), (seconds, bytes))
     }
 }

@@ -19,21 +19,10 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
 
     for contender in rig.turns(UNTUNED) {
         let node = rig.start(contender)?;
-        let (hsetex, hget) = (
-            contender.spell(HSETEX),
-            contender.spell("EBB.HGET hash:# <member>"),
-        );
+        let (hsetex, hget) = (contender.spell(HSETEX), contender.spell("EBB.HGET hash:# <member>"));
         report.record(&insert, contender, node.cost(&dataset.fill(hsetex))?);
-        report.record(
-            &refresh,
-            contender,
-            node.cost(&dataset.each(hsetex, 1..sample))?,
-        );
-        report.record(
-            &read,
-            contender,
-            node.cost(&dataset.each(hget, sample..3 * sample))?,
-        );
+        report.record(&refresh, contender, node.cost(&dataset.each(hsetex, 1..sample))?);
+        report.record(&read, contender, node.cost(&dataset.each(hget, sample..3 * sample))?);
     }
     Ok(())
 }

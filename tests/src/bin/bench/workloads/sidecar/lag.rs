@@ -18,10 +18,7 @@ use crate::rig::Rig;
 const DELAYED_JOBS: &str = include_str!("delayed_jobs.py");
 
 pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
-    let median = Metric::new(
-        "Deadline to handler at 1,000 events/s, median",
-        Unit::Seconds,
-    );
+    let median = Metric::new("Deadline to handler at 1,000 events/s, median", Unit::Seconds);
     let p99 = Metric::new("Deadline to handler at 1,000 events/s, p99", Unit::Seconds)
         .goal(Goal::Figure(0.005))
         .goal(Goal::OfBestPeer(0.1));
@@ -31,10 +28,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     // BullMQ waits in a blocking command whose timeout the server checks at `hz`, so tuning helps.
     for contender in rig.turns(ALL) {
         let (column, lags) = if contender.is_ebbtide() {
-            (
-                contender.into(),
-                by_sidecar(&rig.start(contender)?, count, span)?,
-            )
+            (contender.into(), by_sidecar(&rig.start(contender)?, count, span)?)
         } else if contender.host == rig.servers[0].0 {
             let column = Column::named(Side::Peer, &format!("BullMQ, {contender}"));
             (column, by_bullmq(&rig.start(contender)?, count, span)?)
@@ -52,14 +46,9 @@ fn by_sidecar(node: &Node, count: u64, span: u64) -> Result<Lags> {
     let (sender, calls) = mpsc::channel();
     let origin = clock::now();
     let sink = Sink::start(move |path| {
-        sender
-            .send((path[1..].parse::<u64>(), clock::seconds_since(origin)))
-            .ok();
+        sender.send((path[1..].parse::<u64>(), clock::seconds_since(origin))).ok();
     })?;
-    let action = format!(
-        "webhook = {{ url = '{}/{{{{ captures[0] }}}}' }}",
-        sink.url()
-    );
+    let action = format!("webhook = {{ url = '{}/{{{{ captures[0] }}}}' }}", sink.url());
     let _sidecar = super::start(node, "probe:*", &action);
 
     let timetable = Timetable::soon(count, span);
@@ -78,19 +67,9 @@ fn by_sidecar(node: &Node, count: u64, span: u64) -> Result<Lags> {
 
 fn by_bullmq(node: &Node, count: u64, span: u64) -> Result<Lags> {
     let mut python = Command::new("python3");
-    python.args([
-        "-c",
-        DELAYED_JOBS,
-        &node.url(),
-        &count.to_string(),
-        &span.to_string(),
-    ]);
+    python.args(["-c", DELAYED_JOBS, &node.url(), &count.to_string(), &span.to_string()]);
     let finished = Process::run(&mut python);
-    ensure!(
-        finished.status.success(),
-        "BullMQ failed: {}",
-        finished.stderr
-    );
+    ensure!(finished.status.success(), "BullMQ failed: {}", finished.stderr);
     let lags = finished.stdout.lines().map(str::parse);
     Ok(Lags(lags.collect::<Result<_, _>>()?))
 }

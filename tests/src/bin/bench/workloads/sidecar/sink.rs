@@ -20,9 +20,7 @@ pub struct Sink {
 impl Sink {
     /// Answers every request with 200, after showing its path to `on_request`.
     pub fn start(on_request: impl Fn(&str) + Clone + Send + 'static) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_io()
-            .build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let (address, closing) = (listener.local_addr()?, Arc::new(AtomicBool::new(false)));
         let is_closing = Arc::clone(&closing);
@@ -34,11 +32,7 @@ impl Sink {
             }
         };
         let thread = Some(thread::spawn(move || runtime.block_on(accept)));
-        Ok(Self {
-            address,
-            closing,
-            thread,
-        })
+        Ok(Self { address, closing, thread })
     }
 
     pub fn url(&self) -> String {
@@ -76,13 +70,7 @@ fn whole_request(input: &[u8]) -> Result<Option<(&str, usize)>> {
     let httparse::Status::Complete(head) = request.parse(input)? else {
         return Ok(None);
     };
-    let header = request
-        .headers
-        .iter()
-        .find(|it| it.name.eq_ignore_ascii_case("content-length"));
+    let header = request.headers.iter().find(|it| it.name.eq_ignore_ascii_case("content-length"));
     let body: usize = str::from_utf8(header.map_or(b"0", |it| it.value))?.parse()?;
-    Ok(request
-        .path
-        .zip(Some(head + body))
-        .filter(|_| input.len() >= head + body))
+    Ok(request.path.zip(Some(head + body)).filter(|_| input.len() >= head + body))
 }

@@ -15,12 +15,8 @@ fn hash() -> Vec<Case> {
     let hdel_new = "EBB.HDEL hash:# <new>";
     let counter = "EBB.HSETEX hash:# PX <ttl> FIELDS 1 <new> 1000";
     vec![
-        Case::new("EBB.HSET hash:# <new> <value>")
-            .noted("new")
-            .after(hdel_new),
-        Case::new("EBB.HSET hash:# <member> <value>")
-            .noted("existing")
-            .after(HSETEX),
+        Case::new("EBB.HSET hash:# <new> <value>").noted("new").after(hdel_new),
+        Case::new("EBB.HSET hash:# <member> <value>").noted("existing").after(HSETEX),
         Case::new("EBB.HSETNX hash:# <new> <value>").after(hdel_new),
         Case::new(&on_new(HSETEX)).noted("new").after(hdel_new),
         Case::new(HSETEX).noted("existing"),
@@ -35,12 +31,8 @@ fn hash() -> Vec<Case> {
         Case::new("EBB.HLEN hash:#"),
         Case::new("EBB.HSTRLEN hash:# <member>"),
         Case::new("EBB.HDEL hash:# <member>").after(HSETEX),
-        Case::new("EBB.HINCRBY hash:# <new> 7")
-            .before(counter)
-            .after(hdel_new),
-        Case::new("EBB.HINCRBYFLOAT hash:# <new> 0.25")
-            .before(counter)
-            .after(hdel_new),
+        Case::new("EBB.HINCRBY hash:# <new> 7").before(counter).after(hdel_new),
+        Case::new("EBB.HINCRBYFLOAT hash:# <new> 0.25").before(counter).after(hdel_new),
         Case::new("EBB.HRANDFIELD hash:#"),
         Case::new("EBB.HRANDFIELD hash:# 5 WITHVALUES").noted("of 5"),
         scan("EBB.HSCAN hash:#"),
@@ -55,9 +47,7 @@ fn set() -> Vec<Case> {
     let with_other = |command| Case::new(&format!("{command} set:# {OTHER_SET}"));
     vec![
         Case::new("EBB.SADD set:# <new>").after(srem_new),
-        Case::new(&on_new(SADDEX))
-            .noted("against `SADD`")
-            .after(srem_new),
+        Case::new(&on_new(SADDEX)).noted("against `SADD`").after(srem_new),
         Case::new("EBB.SREM set:# <member>").after(SADDEX),
         Case::new("EBB.SISMEMBER set:# <member>"),
         Case::new("EBB.SMISMEMBER set:# [ <member> ]"),
@@ -66,9 +56,7 @@ fn set() -> Vec<Case> {
         Case::new("EBB.SRANDMEMBER set:# 5").noted("of 5"),
         scan("EBB.SSCAN set:#"),
         Case::new("EBB.SMEMBERS set:#").reaching(Reach::Whole),
-        with_other("EBB.SINTER")
-            .noted("per member returned")
-            .reaching(Reach::Page),
+        with_other("EBB.SINTER").noted("per member returned").reaching(Reach::Page),
         with_other("EBB.SUNION").reaching(Reach::Whole),
         with_other("EBB.SDIFF").reaching(Reach::Whole),
     ]
@@ -78,15 +66,9 @@ fn sorted_set() -> Vec<Case> {
     let zrem_new = "EBB.ZREM zset:# <new>";
     let by_score = "EBB.ZRANGE zset:# <score> +inf BYSCORE LIMIT 0 10 WITHSCORES";
     vec![
-        Case::new("EBB.ZADD zset:# <score> <new>")
-            .noted("new")
-            .after(zrem_new),
-        Case::new("EBB.ZADD zset:# <score> <member>")
-            .noted("existing")
-            .after(ZADDEX),
-        Case::new(&on_new(ZADDEX))
-            .noted("against `ZADD`")
-            .after(zrem_new),
+        Case::new("EBB.ZADD zset:# <score> <new>").noted("new").after(zrem_new),
+        Case::new("EBB.ZADD zset:# <score> <member>").noted("existing").after(ZADDEX),
+        Case::new(&on_new(ZADDEX)).noted("against `ZADD`").after(zrem_new),
         Case::new("EBB.ZREM zset:# <member>").after(ZADDEX),
         Case::new("EBB.ZSCORE zset:# <member>"),
         Case::new("EBB.ZMSCORE zset:# [ <member> ]"),
@@ -97,9 +79,7 @@ fn sorted_set() -> Vec<Case> {
         Case::new("EBB.ZREVRANK zset:# <member>"),
         Case::new("EBB.ZRANGE zset:# 0 9 REV").noted("top 10"),
         Case::new(by_score).noted("10 by score"),
-        Case::new("EBB.ZRANGE zset:# 0 -1")
-            .noted("all")
-            .reaching(Reach::Whole),
+        Case::new("EBB.ZRANGE zset:# 0 -1").noted("all").reaching(Reach::Whole),
         scan("EBB.ZSCAN zset:#"),
     ]
 }
@@ -120,25 +100,15 @@ fn deadlines() -> Vec<Case> {
             ("PEXPIREAT", "<at>"),
         ];
         let getters = ["TTL", "PTTL", "EXPIRETIME", "PEXPIRETIME"].map(|name| (name, ""));
-        let plain = setters
-            .into_iter()
-            .chain(getters)
-            .map(|(name, time)| Case::new(&command(name, time)));
+        let plain =
+            setters.into_iter().chain(getters).map(|(name, time)| Case::new(&command(name, time)));
         let persist = Case::new(&command("PERSIST", "")).after(&command("PEXPIRE", "<ttl>"));
         plain.chain([persist]).collect::<Vec<_>>()
     };
     let mut cases = family('H', "hash:#", "FIELDS");
-    for others in [
-        family('S', "set:#", "MEMBERS"),
-        family('Z', "zset:#", "MEMBERS"),
-    ] {
+    for others in [family('S', "set:#", "MEMBERS"), family('Z', "zset:#", "MEMBERS")] {
         let twins = family('H', "hash:#", "FIELDS");
-        cases.extend(
-            others
-                .into_iter()
-                .zip(twins)
-                .map(|(case, twin)| case.beside(twin)),
-        );
+        cases.extend(others.into_iter().zip(twins).map(|(case, twin)| case.beside(twin)));
     }
     cases
 }

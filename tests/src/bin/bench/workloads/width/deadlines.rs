@@ -16,10 +16,7 @@ const HSETEX: &str = "EBB.HSETEX hash:# PXAT <at> FIELDS 1 <member> <value>";
 type Shape = fn(UnixMillis, u64) -> Deadlines;
 const SHAPES: [(&str, Shape); 3] = [
     ("equal", |from, _| Deadlines::Equal(from)),
-    ("clustered", |from, span| Deadlines::Clustered {
-        from,
-        span,
-    }),
+    ("clustered", |from, span| Deadlines::Clustered { from, span }),
     ("random", |from, span| Deadlines::Random { from, span }),
 ];
 
@@ -36,27 +33,15 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
             let insert = node.cost(&within_a_day_after(1).fill(hsetex))?;
             let bytes = (node.memory() - empty) / dataset.entries() as f64;
             let renew = node.cost(&within_a_day_after(2).each(hsetex, 1..dataset.entries()))?;
-            report.record(
-                &metric("`EBB.HSETEX` new", Unit::Seconds),
-                contender,
-                insert,
-            );
-            report.record(
-                &metric("`EBB.HSETEX` existing", Unit::Seconds),
-                contender,
-                renew,
-            );
+            report.record(&metric("`EBB.HSETEX` new", Unit::Seconds), contender, insert);
+            report.record(&metric("`EBB.HSETEX` existing", Unit::Seconds), contender, renew);
             report.record(&metric("Memory per field", Unit::Bytes), contender, bytes);
 
             let lead = 50 + (3e3 * renew * dataset.entries() as f64) as u64;
             let from = clock::now() + lead;
             node.send(&dataset.due(shape(from, 100)).fill(hsetex))?;
             let expiry = cpu_per_expiry(&node, from, dataset.entries())?;
-            report.record(
-                &metric("CPU per field expired", Unit::Seconds),
-                contender,
-                expiry,
-            );
+            report.record(&metric("CPU per field expired", Unit::Seconds), contender, expiry);
         }
     }
     Ok(())

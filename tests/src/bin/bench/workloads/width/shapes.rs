@@ -18,38 +18,22 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let tiny = Dataset::of_keys(rig.scaled(1_000_000));
     let name = format!("{} hashes of one field", grouped(tiny.keys));
     let long_turns = rig.long_turns(UNTUNED);
-    compare(rig, report, &long_turns, &name, |node| {
-        tiny_hashes(node, &tiny)
-    })?;
+    compare(rig, report, &long_turns, &name, |node| tiny_hashes(node, &tiny))?;
 
     let (turns, beating) = (rig.turns(UNTUNED), rig.scaled(10_000));
     let renew = "EBB.HPEXPIRE hash:# 30000 FIELDS 1 <member>";
     for (name, dataset, create, renew) in [
-        (
-            "Heartbeats on fields",
-            Dataset::new(10, beating / 10),
-            HSETEX,
-            renew,
-        ),
-        (
-            "Heartbeats on watched keys",
-            Dataset::of_keys(beating),
-            SET,
-            "PEXPIRE key:# 30000",
-        ),
+        ("Heartbeats on fields", Dataset::new(10, beating / 10), HSETEX, renew),
+        ("Heartbeats on watched keys", Dataset::of_keys(beating), SET, "PEXPIRE key:# 30000"),
     ] {
-        compare(rig, report, &turns, name, |node| {
-            heartbeats(node, &dataset, create, renew)
-        })?;
+        compare(rig, report, &turns, name, |node| heartbeats(node, &dataset, create, renew))?;
     }
     let brief = Dataset::of_keys(rig.scaled(30_000));
     for (name, create, delete) in [
         ("Hashes deleted early", HSETEX, "DEL hash:#"),
         ("Watched keys deleted early", SET, "DEL key:#"),
     ] {
-        compare(rig, report, &turns, name, |node| {
-            deleted_early(node, &brief, create, delete)
-        })?;
+        compare(rig, report, &turns, name, |node| deleted_early(node, &brief, create, delete))?;
     }
     Ok(())
 }
@@ -93,11 +77,7 @@ fn heartbeats(node: &Node, dataset: &Dataset, create: &str, renew: &str) -> Resu
     let beats = dataset.each(node.contender.spell(renew), 0..10 * dataset.entries());
     Ok(vec![
         ("renew", Unit::Seconds, node.cost(&beats)?),
-        (
-            "memory each afterwards",
-            Unit::Bytes,
-            (node.memory() - empty) / dataset.entries() as f64,
-        ),
+        ("memory each afterwards", Unit::Bytes, (node.memory() - empty) / dataset.entries() as f64),
     ])
 }
 
@@ -110,11 +90,7 @@ fn deleted_early(node: &Node, dataset: &Dataset, create: &str, delete: &str) -> 
         }
     }
     Ok(vec![
-        (
-            "create and delete",
-            Unit::Seconds,
-            cpu / dataset.keys as f64,
-        ),
+        ("create and delete", Unit::Seconds, cpu / dataset.keys as f64),
         ("the server's memory afterwards", Unit::Bytes, node.memory()),
     ])
 }

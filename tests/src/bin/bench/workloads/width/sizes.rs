@@ -30,10 +30,7 @@ pub fn durable(rig: &Rig, report: &mut Report) -> Result<()> {
     let (mut nodes, mut replicas) = (Vec::new(), Vec::new());
     for contender in rig.contenders(UNTUNED) {
         let options = rig.options(contender);
-        let logged = options
-            .clone()
-            .set("appendonly", "yes")
-            .set("auto-aof-rewrite-percentage", 0);
+        let logged = options.clone().set("appendonly", "yes").set("auto-aof-rewrite-percentage", 0);
         let (primary, replica) = (logged.start(), options.start());
         replica.follow(&primary);
         nodes.push(Node::new(contender, primary)?);
@@ -55,18 +52,8 @@ fn load<'a>(rig: &'a Rig, nodes: &'a [Node], members: u64) -> Result<Sweep<'a>> 
         for add in [HSETEX, SADDEX, ZADDEX] {
             sweep::load(node, &dataset, add)?;
         }
-        sweep::load(
-            node,
-            &Dataset::new(1, 100),
-            &SADDEX.replace("set:#", OTHER_SET),
-        )
+        sweep::load(node, &Dataset::new(1, 100), &SADDEX.replace("set:#", OTHER_SET))
     })?;
     let (commands, shape) = (rig.scaled(4000), format!("{} members", grouped(members)));
-    Ok(Sweep {
-        rig,
-        nodes,
-        dataset,
-        commands,
-        shape,
-    })
+    Ok(Sweep { rig, nodes, dataset, commands, shape })
 }

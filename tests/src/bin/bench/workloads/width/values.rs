@@ -27,9 +27,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
             report.record(&memory, node.contender, used / dataset.entries() as f64);
         }
         let cases = [
-            Case::new(&on_new(HSETEX))
-                .noted("new")
-                .after("EBB.HDEL hash:# <new>"),
+            Case::new(&on_new(HSETEX)).noted("new").after("EBB.HDEL hash:# <new>"),
             Case::new(HSETEX).noted("existing"),
             Case::new("EBB.HGET hash:# <member>"),
             Case::new("EBB.HGETEX hash:# PX <ttl> FIELDS 1 <member>"),
@@ -38,19 +36,10 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
             Case::new(SET),
             Case::new("EBB.GET entry:#"),
             Case::new("EBB.GETEX entry:# PX <ttl>"),
-            Case::new("EBB.FETCH entry:#")
-                .noted("against `GET`")
-                .beside(Case::new("GET entry:#")),
+            Case::new("EBB.FETCH entry:#").noted("against `GET`").beside(Case::new("GET entry:#")),
         ];
         let (nodes, commands) = (&nodes[..], rig.scaled(commands));
-        Sweep {
-            rig,
-            nodes,
-            dataset,
-            commands,
-            shape,
-        }
-        .run(&cases, report)?;
+        Sweep { rig, nodes, dataset, commands, shape }.run(&cases, report)?;
     }
     Ok(())
 }
