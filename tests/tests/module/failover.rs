@@ -156,9 +156,7 @@ fn expiry_goes_on_after_sentinel_replaces_a_dead_primary() {
 fn a_replica_promoted_before_its_first_ebbtide_key_expires_on_time() {
     let primary = Server::start();
     let replica = primary.replica();
-    // A change of settings runs the timer, which then finds itself on a replica.
-    replica.set("ebb.effort", "2");
-    replica.wait_for_stat("ebb_wakeups", 1);
+    wait_until("the timer has found itself on a replica", || replica.stat("ebb_wakeups") > 0);
     replica.promote();
     replica.run("EBB.SADDEX k PX 20 MEMBERS 1 a");
     replica.wait_for_stat("ebb_expired_members", 1);
