@@ -161,6 +161,9 @@ pub fn random(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
     if repeating && wanted > MAX_REPEATING_PICKS {
         return Err(too_many());
     }
+    if with_values && wanted as u64 > i64::MAX as u64 / 2 {
+        return Err("ERR value is out of range".into());
+    }
 
     let mut members = Members::read(ctx, flavor, args[0])?;
     members.reap_all();

@@ -39,6 +39,10 @@ impl Cluster {
         for replica in primaries..cluster.nodes.len() {
             cluster.replicate(replica, replica % primaries);
         }
+        wait_until("every node knows which are replicas", || {
+            let known = |node: &Server| node.run("CLUSTER NODES").text().matches("slave ").count();
+            cluster.nodes.iter().all(|node| known(node) == primaries * replicas)
+        });
         cluster.settle();
         cluster
     }

@@ -127,10 +127,14 @@ fn an_entry_that_was_read_asks_once_for_a_refresh_and_an_unread_one_never() {
 
 #[test]
 fn the_refresh_event_comes_while_the_entry_is_still_fresh() {
+    let server = recording().start();
     ahead(|deadline| {
-        let server = recording().start();
+        server.run("FLUSHALL");
+        // A slow refill earns long notice, and more of it on each attempt.
+        let token = server.run("EBB.FETCH k LEASE 1000000")[2].text().to_owned();
+        outlast((deadline - now_ms()) / 6);
         server.multi([
-            cmd!["EBB.SET", "k", "v", "PXAT", deadline, "STALE", 1_000_000],
+            cmd!["EBB.SET", "k", "v", "PXAT", deadline, "STALE", 1_000_000, "TOKEN", token],
             "EBB.GET k".into(),
         ]);
         assert_eq!(server.wait_for_events(1)[0].reason(), "refresh");

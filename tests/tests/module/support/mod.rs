@@ -103,8 +103,11 @@ pub fn repeat(server: &Server, count: usize, statement: &str) {
 
 /// Randomness that `EBBTIDE_SEED` can repeat. A failing test shows the seed.
 pub fn seeded() -> StdRng {
-    let seed =
-        env::var("EBBTIDE_SEED").map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
+    let seed = match env::var("EBBTIDE_SEED").as_deref() {
+        Ok("random") => rand::random(),
+        Ok(seed) => seed.parse().expect("EBBTIDE_SEED is a number, or `random`"),
+        Err(_) => 1,
+    };
     println!("EBBTIDE_SEED={seed}");
     StdRng::seed_from_u64(seed)
 }
