@@ -40,7 +40,7 @@ impl Cluster {
             cluster.replicate(replica, replica % primaries);
         }
         wait_until("every node knows which are replicas", || {
-            let known = |node: &Server| node.run("CLUSTER NODES").text().matches("slave ").count();
+            let known = |node: &Server| node.run("CLUSTER NODES").text().matches("slave").count();
             cluster.nodes.iter().all(|node| known(node) == primaries * replicas)
         });
         cluster.settle();
