@@ -23,7 +23,9 @@ impl Sentinel {
             .line(format!("sentinel failover-timeout {service} 3000"))
             .args(["--sentinel"])
             .start();
-        server.run("SENTINEL DEBUG INFO-PERIOD 200 PING-PERIOD 100 TILT-TRIGGER 60000");
+        // With the primary down, Sentinel asks a replica for INFO once a second, and promotes it only
+        // if the answer is under five ping periods old. So the period must be well over 200 ms.
+        server.run("SENTINEL DEBUG INFO-PERIOD 200 PING-PERIOD 500 TILT-TRIGGER 60000");
         let replicas = primary.stat("connected_slaves") as usize;
         wait_until("Sentinel knows the replicas", || {
             let known = server.run(cmd!["SENTINEL", "REPLICAS", service]);
