@@ -11,7 +11,7 @@ fn json_of(event: &Event) -> Value {
 /// Builds the key `k`, lets it expire, and gives its event.
 fn event_after(server: &Server, build: impl Into<Cmd>) -> Event {
     server.run("FLUSHALL");
-    server.multi([build.into(), "PEXPIRE k 5".into()]);
+    server.multi([build.into(), "PEXPIRE k 50".into()]);
     server.wait_for_events(1).remove(0)
 }
 

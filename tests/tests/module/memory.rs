@@ -150,11 +150,11 @@ fn a_large_collection_that_expires_whole_is_freed_in_the_background() {
     each_kind(|kind| {
         let server = Server::options().set("lazyfree-lazy-expire", "no").start();
         let baseline = server.stat("used_memory");
-        server.multi([kind.add("small", ["a"]), "PEXPIRE small 1".into()]);
+        server.multi([kind.add("small", ["a"]), "PEXPIRE small 50".into()]);
         server.wait_for_stat("expired_keys", 1);
         assert!(!freed_in_the_background(&server, baseline));
         kind.fill(&server, "large", "EX 1000", 200_000);
-        server.run("PEXPIRE large 1");
+        server.run("PEXPIRE large 50");
         assert!(freed_in_the_background(&server, baseline));
     });
 }

@@ -31,7 +31,8 @@ pub struct Follower {
     cursor: EntryId,
     /// How many of all the entries ever added were read, reported as missed, or before the start.
     passed: u64,
-    checked_at: Instant,
+    /// `None` at the start and after an error: reading first would hide part of a gap.
+    checked_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -53,7 +54,7 @@ impl Follower {
             stream: stream.to_owned(),
             cursor,
             passed,
-            checked_at: Instant::now(),
+            checked_at: None,
         })
     }
 
@@ -71,6 +72,7 @@ impl Follower {
             }
             failing = page.is_err();
             let Ok(page) = page else {
+                self.checked_at = None;
                 sleep(TICK).await;
                 continue;
             };
@@ -81,7 +83,7 @@ impl Follower {
     }
 
     async fn read(&mut self) -> RedisResult<Vec<Entry>> {
-        if self.checked_at.elapsed() >= TICK {
+        if self.checked_at.is_none_or(|at| at.elapsed() >= TICK) {
             self.report_gap().await?;
         }
         let mut read = cmd("XREAD");
@@ -102,7 +104,7 @@ impl Follower {
         }
         // The count starts again when the stream is deleted.
         self.passed = self.passed.clamp(extent.trimmed, extent.added);
-        self.checked_at = Instant::now();
+        self.checked_at = Some(Instant::now());
         Ok(())
     }
 }
