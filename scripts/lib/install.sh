@@ -51,10 +51,11 @@ ensure_program() {
   have "$1" || install_package "$1" "${2:-$1}" "${3:-${2:-$1}}"
 }
 
+# Not libclang-cpp, which other tools bring along and which bindgen cannot use.
 have_libclang() {
-  local pattern
-  for pattern in "${LIBCLANG_PATH:-/nowhere}"/libclang* /usr/lib/llvm-*/lib/libclang*.so* /usr/lib*/libclang.so*; do
-    [ -e "$pattern" ] && return
+  local library
+  for library in {"${LIBCLANG_PATH:-/nowhere}",/usr/lib/llvm-*/lib,/usr/lib*}/libclang{,-[0-9]*}.so*; do
+    [ -e "$library" ] && return
   done
   return 1
 }
