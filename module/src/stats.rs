@@ -68,11 +68,10 @@ fn fill(section: &Section) {
     for (name, counter) in COUNTERS {
         section.add(name, counter.0.get());
     }
-    let schedule = expiry::SCHEDULE.borrow();
-    let total = |of: &dyn Fn(&Agenda) -> usize| schedule.agendas().iter().map(of).sum::<usize>();
-    section.add(c"scheduled_keys", total(&Agenda::len));
-    section.add(c"overdue_keys", total(&|agenda| agenda.overdue(server::now())));
-    section.add(c"schedule_bytes", total(&Agenda::footprint));
+    let mut schedule = expiry::SCHEDULE.borrow_mut();
+    section.add(c"scheduled_keys", schedule.total(Agenda::scheduled));
+    section.add(c"overdue_keys", schedule.total(|agenda| agenda.overdue(server::now())));
+    section.add(c"schedule_bytes", schedule.total(Agenda::footprint));
     section.add(c"rescanning", u8::from(expiry::is_rescanning()));
     let lag = LAG_US.borrow();
     for (name, quantile) in [(c"lag_p50_us", 0.5), (c"lag_p99_us", 0.99), (c"lag_max_us", 1.0)] {

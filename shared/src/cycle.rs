@@ -1,10 +1,10 @@
 //! The active cycle: one slice of visits to keys that the schedule says are due.
 
 use std::cell::RefCell;
-use std::ops::Range;
 
 use rand::Rng;
 
+use crate::batch::Batch;
 use crate::map::Entry;
 use crate::schedule::{Hint, Schedule};
 use crate::time::UnixMillis;
@@ -45,8 +45,7 @@ pub enum Sweep {
 
 #[derive(Default)]
 pub struct Cycle {
-    names: Vec<u8>,
-    batch: Vec<(Range<usize>, Hint)>,
+    batch: Batch<Hint>,
     /// The sampler's round in progress. It runs in slices too, so that it stalls nobody.
     round: Option<Round>,
     last_round_at: Option<UnixMillis>,
@@ -79,7 +78,7 @@ impl Cycle {
             self.last_round_at = Some(now);
             self.round = Some(Round {
                 time_left_us: period_ms * 1000 * (TIME_PERCENT + 2 * (effort - 1)) / 100,
-                dbs_left: schedule.borrow().agendas().len(),
+                dbs_left: schedule.borrow().databases(),
             });
         }
         if let Some(mut round) = self.round.take() {
@@ -118,13 +117,13 @@ impl Cycle {
         keyspace: &mut impl Keyspace,
     ) -> Sweep {
         loop {
-            let Some((_, db)) = schedule.borrow().earliest().filter(|(at, _)| at.is_due(now))
+            let Some((_, db)) = schedule.borrow_mut().earliest().filter(|(at, _)| at.is_due(now))
             else {
                 return Sweep::CaughtUp;
             };
-            self.clear();
-            let mut take = |entry: Entry<'_>| self.take(entry);
-            schedule.borrow_mut().db(db).keys.pop_due(now, BATCH, &mut take);
+            self.batch.clear();
+            let mut take = |entry: Entry<'_>| self.batch.push(entry.name, Hint::decode(entry));
+            schedule.borrow_mut().db(db).keys().pop_due(now, BATCH, &mut take);
             if !self.visit_batch(schedule, db, budget_us, keyspace) {
                 return Sweep::OutOfBudget;
             }
@@ -140,35 +139,22 @@ impl Cycle {
         keyspace: &mut impl Keyspace,
         rng: &mut impl Rng,
     ) -> Sample {
-        self.clear();
+        self.batch.clear();
         let mut shared = schedule.borrow_mut();
-        let db = self.next_db % shared.agendas().len().max(1);
-        let scheduled = &mut shared.db(db).keys;
+        let db = self.next_db % shared.databases().max(1);
+        let scheduled = shared.db(db).keys();
         let keys = keys.min(scheduled.len() as u64);
         for _ in 0..keys {
             if let Some(entry) = scheduled.any(rng).filter(|e| e.deadline.is_due(now)) {
-                let start = self.names.len();
-                self.take(entry);
-                scheduled.remove(&self.names[start..]);
+                self.batch.push(entry.name, Hint::decode(entry));
+                let (taken, _) = self.batch.last().expect("it was just pushed");
+                scheduled.remove(taken);
             }
         }
         drop(shared);
         let due = self.batch.len() as u64;
         self.visit_batch(schedule, db, budget_us, keyspace);
         if due * 100 > keys * REPEAT_ABOVE_PERCENT { Sample::Stale } else { Sample::Clean }
-    }
-
-    fn clear(&mut self) {
-        self.batch.clear();
-        self.names.clear();
-        // One enormous key name must not be paid for for ever.
-        self.names.shrink_to(64 * 1024);
-    }
-
-    fn take(&mut self, entry: Entry<'_>) {
-        let start = self.names.len();
-        self.names.extend_from_slice(entry.name);
-        self.batch.push((start..self.names.len(), Hint::decode(entry)));
     }
 
     /// Returns false if time ran out. What was not visited goes back in the schedule.
@@ -180,8 +166,7 @@ impl Cycle {
         keyspace: &mut impl Keyspace,
     ) -> bool {
         let mut in_time = true;
-        for (name, hint) in &self.batch {
-            let key = &self.names[name.clone()];
+        for (key, hint) in self.batch.iter() {
             if in_time {
                 keyspace.visit(db, key, *hint);
                 in_time = keyspace.elapsed_us() < budget_us;

@@ -38,17 +38,17 @@ impl Forecast {
     /// Counts keys, and chooses the collections for [`Self::add_members`].
     /// `span_ms` and `buckets` are positive.
     pub fn start(
-        agenda: &Agenda,
+        agenda: &mut Agenda,
         now: UnixMillis,
         span_ms: u64,
         buckets: usize,
     ) -> (Self, [Sample; 2]) {
         let buckets = vec![Bucket::default(); buckets];
         let mut forecast = Self { start: now, span_ms, buckets };
-        let until = now.plus(span_ms);
+        let (until, (hints, large)) = (now.plus(span_ms), agenda.maps());
 
         let mut seen = 0;
-        let weight = agenda.keys.survey(until, |entry| {
+        let weight = hints.survey(until, |entry| {
             if let Some(bucket) = forecast.bucket(Hint::decode(entry).deadline) {
                 bucket.keys += 1.0;
             }
@@ -58,10 +58,9 @@ impl Forecast {
         forecast.buckets.iter_mut().for_each(|bucket| bucket.keys *= weight);
 
         let (mut keys, mut seen) = (Vec::new(), 0);
-        let weight = agenda.keys.survey(until, |entry| {
+        let weight = hints.survey(until, |entry| {
             let hint = Hint::decode(entry);
-            if hint.own && hint.key_type != KeyType::Cache && agenda.large.get(entry.name).is_none()
-            {
+            if hint.own && hint.key_type != KeyType::Cache && large.get(entry.name).is_none() {
                 keys.push(entry.name.into());
             }
             seen += 1;
@@ -70,7 +69,7 @@ impl Forecast {
         let small = Sample { keys, weight };
 
         let mut keys = Vec::new();
-        let weight = agenda.large.survey(UnixMillis::NEVER, |entry| {
+        let weight = large.survey(UnixMillis::NEVER, |entry| {
             keys.push(entry.name.into());
             keys.len() < 256
         });

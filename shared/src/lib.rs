@@ -3,6 +3,7 @@
 //! Nothing here knows Redis, opens a socket or reads a clock: time and randomness are arguments.
 //! Start at [`map`], the one structure that collections and the [`schedule`] are views of.
 
+pub mod batch;
 pub mod cache;
 pub mod codec;
 pub mod collection;

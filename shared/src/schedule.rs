@@ -2,10 +2,14 @@
 //!
 //! It holds names, never pointers, because the server frees, renames and swaps values without
 //! asking. An entry is a hint that may be early but never late: the visit asks the key what is
-//! really due. So a TTL that is pushed back for ever costs the schedule nothing.
+//! really due. So a member's TTL that is pushed back for ever costs the schedule nothing.
+//!
+//! A change to a large schedule waits for memory three or four times in a row. So changes are
+//! queued, and made some tens at a time, with their waits overlapping. Every reader makes them first.
 
+use crate::batch::Batch;
 use crate::event::KeyType;
-use crate::map::{DeadlineMap, Entry};
+use crate::map::{DeadlineMap, Entry, Slot};
 use crate::time::UnixMillis;
 
 /// What the schedule remembers of a key, for when the key cannot be asked.
@@ -54,36 +58,70 @@ impl Hint {
     }
 }
 
+/// A queued change to the hint of one key.
+#[derive(Clone, Copy)]
+enum Change {
+    Set(Hint),
+    Hasten(KeyType, UnixMillis),
+    Postpone(UnixMillis),
+    Cancel,
+}
+
+impl Change {
+    fn apply(self, slot: &mut Slot<'_>) {
+        let known = || slot.get().map(Hint::decode);
+        let hint = match self {
+            Self::Set(hint) => hint,
+            Self::Hasten(key_type, visit_at) => match known() {
+                Some(known) if known.visit_at <= visit_at => return,
+                known => {
+                    let deadline = known.map_or(UnixMillis::NEVER, |known| known.deadline);
+                    Hint { visit_at, deadline, key_type, own: true }
+                }
+            },
+            Self::Postpone(visit_at) => match known() {
+                Some(known) if known.visit_at < visit_at => Hint { visit_at, ..known },
+                _ => return,
+            },
+            Self::Cancel => {
+                slot.remove();
+                return;
+            }
+        };
+        slot.put(hint.encode(&mut [0; 9]), hint.visit_at);
+    }
+}
+
 /// One database's part of the schedule.
 #[derive(Default)]
 pub struct Agenda {
-    pub(crate) keys: DeadlineMap,
+    /// Out of date while there are changes. Read it through [`Self::keys`].
+    keys: DeadlineMap,
+    changes: Batch<Change>,
     /// The names of large collections, which a forecast must not leave to chance.
-    pub(crate) large: DeadlineMap,
+    large: DeadlineMap,
 }
 
 impl Agenda {
     /// From this many members on, a collection is large.
     pub const LARGE: usize = 2048;
 
-    pub fn get(&self, key: &[u8]) -> Option<Hint> {
-        self.keys.get(key).map(Hint::decode)
+    pub fn get(&mut self, key: &[u8]) -> Option<Hint> {
+        self.keys().get(key).map(Hint::decode)
     }
 
     pub fn set(&mut self, key: &[u8], hint: Hint) {
-        self.keys.insert(key, hint.encode(&mut [0; 9]), hint.visit_at);
+        self.queue(key, Change::Set(hint));
     }
 
     /// Brings one of Ebbtide's keys forward to `visit_at`, unless its visit is earlier already.
     pub fn hasten(&mut self, key: &[u8], key_type: KeyType, visit_at: UnixMillis) {
-        self.keys.edit(key, |slot| {
-            let known = slot.get().map(Hint::decode);
-            if known.is_none_or(|known| visit_at < known.visit_at) {
-                let deadline = known.map_or(UnixMillis::NEVER, |known| known.deadline);
-                let hint = Hint { visit_at, deadline, key_type, own: true };
-                slot.put(hint.encode(&mut [0; 9]), visit_at);
-            }
-        });
+        self.queue(key, Change::Hasten(key_type, visit_at));
+    }
+
+    /// Puts a visit off until `visit_at`, if there is one and it is earlier.
+    pub fn postpone(&mut self, key: &[u8], visit_at: UnixMillis) {
+        self.queue(key, Change::Postpone(visit_at));
     }
 
     pub fn mark_large(&mut self, key: &[u8]) {
@@ -92,7 +130,7 @@ impl Agenda {
 
     /// For a key that lives on with nothing due.
     pub fn cancel(&mut self, key: &[u8]) {
-        self.keys.remove(key);
+        self.queue(key, Change::Cancel);
     }
 
     /// For a key that is gone.
@@ -106,33 +144,59 @@ impl Agenda {
     /// Forgets those of a few keys that `is_gone`. The cursor works as in [`DeadlineMap::scan`].
     pub fn prune(&mut self, cursor: u64, is_gone: impl Fn(&[u8]) -> bool) -> u64 {
         let mut gone = Vec::new();
-        let next = self.keys.scan(cursor, |entry| {
+        let next = self.keys().scan(cursor, |entry| {
             gone.extend(is_gone(entry.name).then(|| entry.name.to_vec()));
         });
         gone.iter().for_each(|key| self.forget(key));
         next
     }
 
-    pub fn len(&self) -> usize {
-        self.keys.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.keys.is_empty()
+    pub fn scheduled(&mut self) -> usize {
+        self.keys().len()
     }
 
     /// Keys whose visit is due: exact up to a few thousand, and an estimate beyond.
-    pub fn overdue(&self, now: UnixMillis) -> usize {
+    pub fn overdue(&mut self, now: UnixMillis) -> usize {
         let mut seen = 0;
-        let weight = self.keys.survey(now, |_| {
+        let weight = self.keys().survey(now, |_| {
             seen += 1;
             seen < 4096
         });
         (f64::from(seen) * weight) as usize
     }
 
-    pub fn footprint(&self) -> usize {
-        self.keys.footprint(256) + self.large.footprint(16)
+    pub fn footprint(&mut self) -> usize {
+        self.keys().footprint(256) + self.large.footprint(16)
+    }
+
+    /// The hints, and the names of the large collections.
+    pub(crate) fn maps(&mut self) -> (&DeadlineMap, &DeadlineMap) {
+        self.keys();
+        (&self.keys, &self.large)
+    }
+
+    #[inline]
+    pub(crate) fn keys(&mut self) -> &mut DeadlineMap {
+        if !self.changes.is_empty() {
+            self.make_changes();
+        }
+        &mut self.keys
+    }
+
+    #[inline]
+    fn queue(&mut self, key: &[u8], change: Change) {
+        self.changes.push(key, change);
+        if self.changes.len() == DeadlineMap::WARMED_TOGETHER || self.changes.is_bulky() {
+            self.make_changes();
+        }
+    }
+
+    fn make_changes(&mut self) {
+        self.keys.warm(self.changes.iter().map(|(key, _)| key));
+        for (key, change) in self.changes.iter() {
+            self.keys.edit(key, |slot| change.apply(slot));
+        }
+        self.changes.clear();
     }
 }
 
@@ -152,8 +216,14 @@ impl Schedule {
         &mut self.0[db]
     }
 
-    pub fn agendas(&self) -> &[Agenda] {
-        &self.0
+    /// One more than the highest that has been used.
+    pub fn databases(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The sum of a figure over all databases.
+    pub fn total(&mut self, figure: impl FnMut(&mut Agenda) -> usize) -> usize {
+        self.0.iter_mut().map(figure).sum()
     }
 
     pub fn swap(&mut self, a: usize, b: usize) {
@@ -162,8 +232,8 @@ impl Schedule {
     }
 
     /// The next visit, and its database.
-    pub fn earliest(&self) -> Option<(UnixMillis, usize)> {
-        let visits = self.0.iter().enumerate();
-        visits.filter_map(|(db, agenda)| Some((agenda.keys.earliest().finite()?, db))).min()
+    pub fn earliest(&mut self) -> Option<(UnixMillis, usize)> {
+        let visits = self.0.iter_mut().enumerate();
+        visits.filter_map(|(db, agenda)| Some((agenda.keys().earliest().finite()?, db))).min()
     }
 }

@@ -83,7 +83,13 @@ fn every_hint_is_visited_once_and_never_early_whatever_the_clock_and_strategy() 
             let (at, agenda) =
                 (now.plus(rng.random_range(0..200)), server.schedule.get_mut().db(db));
             match rng.random_range(0..20) {
-                0..10 => {
+                0 => {
+                    agenda.postpone(&key, at);
+                    if let Some(hint) = model.get_mut(&(db, key.into())) {
+                        hint.visit_at = hint.visit_at.max(at);
+                    }
+                }
+                1..10 => {
                     let hint = Hint {
                         deadline: [at, at.plus(9), UnixMillis::NEVER][rng.random_range(0..3)],
                         ..ordinary(at)
@@ -165,7 +171,7 @@ fn a_sampled_forecast_is_close_and_does_not_miss_one_large_collection() {
         collections.insert(id.to_le_bytes().to_vec(), map);
     }
 
-    let (mut forecast, samples) = Forecast::start(&agenda, TODAY, 10_000, 10);
+    let (mut forecast, samples) = Forecast::start(&mut agenda, TODAY, 10_000, 10);
     let mut opened = 0;
     for sample in samples {
         forecast.add_members(sample, |name, count| {

@@ -64,7 +64,7 @@ pub fn invalid_time(ctx: &Ctx) -> Refusal {
 }
 
 #[inline]
-pub fn bytes_of<'a>(args: &[&'a Str]) -> impl Iterator<Item = &'a [u8]> {
+pub fn bytes_of<'a>(args: &[&'a Str]) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
     args.iter().map(|arg| arg.bytes())
 }
 

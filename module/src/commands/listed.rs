@@ -52,7 +52,7 @@ impl<'a> List<'a> {
         item[self.name_at].bytes()
     }
 
-    pub fn names(self) -> impl ExactSizeIterator<Item = &'a [u8]> {
+    pub fn names(self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
         self.items().map(move |item| self.name(item))
     }
 }
@@ -165,7 +165,7 @@ impl Grammar {
     }
 }
 
-/// The command that gives replicas the absolute deadlines.
+/// The command that gives replicas the deadlines, in place of one with a relative TTL.
 #[derive(Clone, Copy)]
 pub enum Echo {
     /// `?ADDEX key PXAT deadline`
@@ -197,7 +197,9 @@ pub fn stamp<'a>(
             }
         }
     }
-    if changed && !expiry.is_jittered() {
+    if changed && !expiry.is_relative() {
+        members.ctx.replicate_verbatim();
+    } else if changed && !expiry.is_jittered() {
         replicate(members, members.name, echo, expiry.latest, list.words);
     }
     changed

@@ -13,7 +13,7 @@ use ebbtide_core::time::UnixMillis;
 use super::args::{self, SYNTAX, bytes_of};
 use super::listed::{self, Echo, Grammar, Options};
 use crate::host::command::Outcome;
-use crate::host::{Access, Ctx, OwnedStr, Str, server};
+use crate::host::{Access, Ctx, Str, server};
 use crate::random;
 use crate::types::{Flavor, HASH, Members};
 
@@ -130,20 +130,6 @@ pub fn remove_named(
         members.changed(&[notice]);
     }
     removed
-}
-
-/// Removes members that a pop has chosen, and replicates that choice.
-pub fn remove_popped(members: &mut Members<'_>, names: &[OwnedStr], notice: &CStr) {
-    if names.is_empty() {
-        return;
-    }
-    for name in names {
-        members.edit_existing(name.bytes(), |slot| slot.remove());
-    }
-    for batch in OwnedStr::borrow_all(names).chunks(1024) {
-        members.ctx.replicate(members.flavor.remove_command, &[members.name], batch);
-    }
-    members.changed(&[notice]);
 }
 
 pub fn random(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {

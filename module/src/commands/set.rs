@@ -3,11 +3,13 @@
 use ebbtide_core::time::UnixMillis;
 
 use super::args::{self, bytes_of};
-use super::members;
+
 use crate::host::command::Outcome;
 use crate::host::{Ctx, OwnedStr, Str};
 use crate::random;
 use crate::types::{Members, SET};
+
+const REMOVALS_PER_COMMAND: usize = 1024;
 
 pub fn add(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let (mut members, names) = (Members::write(ctx, &SET, args[0])?, &args[1..]);
@@ -40,7 +42,16 @@ pub fn pop(ctx: &Ctx, args: &[&Str]) -> Outcome {
         None => ctx.reply_optional(picks.first().map(|entry| entry.name)),
         Some(_) => reply_set(ctx, picks.iter().map(|entry| entry.name).collect()),
     }
-    members::remove_popped(&mut members, &names, c"spop");
+    for name in &names {
+        members.edit_existing(name.bytes(), |slot| slot.remove());
+    }
+    // A replica would choose others.
+    for batch in OwnedStr::borrow_all(&names).chunks(REMOVALS_PER_COMMAND) {
+        ctx.replicate(c"EBB.SREM", &[args[0]], batch);
+    }
+    if !names.is_empty() {
+        members.changed(&[c"spop"]);
+    }
     Ok(())
 }
 

@@ -106,7 +106,7 @@ pub fn clear_deadlines(members: &mut Members<'_>, list: List<'_>, mut report: im
         report(if code == CONDITION_NOT_MET { NO_TTL } else { code });
     }
     if changed {
-        members.ctx.replicate(members.flavor.persist_command, &[members.name], list.words);
+        members.ctx.replicate_verbatim();
         members.changed(&[members.flavor.notices.persisted]);
     }
 }

@@ -1,13 +1,14 @@
 //! Commands that only sorted sets have, but for [ranges](super::range).
 
+use ebbtide_core::batch::Batch;
 use ebbtide_core::map::{Entry, Slot};
 use ebbtide_core::sorted::{Direction, Scored, decode_score, encode_score};
 use ebbtide_core::time::UnixMillis;
 
 use super::args::{self, SYNTAX};
-use super::members;
+
 use crate::host::command::Outcome;
-use crate::host::{Ctx, OwnedStr, Str};
+use crate::host::{Ctx, Str};
 use crate::types::{Members, ZSET};
 
 pub fn reply_score(ctx: &Ctx, entry: Option<Entry<'_>>) {
@@ -171,14 +172,19 @@ pub fn pop(direction: Direction, ctx: &Ctx, args: &[&Str]) -> Outcome {
     if count.is_none() {
         ctx.reply_array(2 * ranks.len());
     }
-    let mut names = Vec::with_capacity(ranks.len());
+    let mut names = Batch::new();
     ranking.visit(ranks, direction, |Scored { score, name }| {
         start_pair.iter().for_each(|start_pair| start_pair());
         ctx.reply_bytes(name);
         ctx.reply_double(score);
-        names.push(OwnedStr::new(name));
+        names.push(name, ());
     });
-    let notice = if direction == Direction::Ascending { c"zpopmin" } else { c"zpopmax" };
-    members::remove_popped(&mut members, &names, notice);
+    for (name, ()) in names.iter() {
+        members.edit_existing(name, |slot| slot.remove());
+    }
+    if !names.is_empty() {
+        ctx.replicate_verbatim();
+        members.changed(&[if direction == Direction::Ascending { c"zpopmin" } else { c"zpopmax" }]);
+    }
     Ok(())
 }

@@ -5,7 +5,7 @@
 //! [visits](visit) what is due.
 
 mod dropped_slots;
-mod lazy_expire;
+mod large_values;
 mod observer;
 mod redis70;
 mod removal;
@@ -89,7 +89,7 @@ pub fn reschedule(db: usize, name: &[u8], key: &mut Key) {
             (end, goes_at.min(refresh_at).min(entry.lapse_at()))
         }
         // This is the last chance to see whether it is large enough to free in the background.
-        _ if visit::may_be_large(value.key_type()) && !server::shows_expired_keys() => {
+        _ if large_values::may_be_large(value.key_type()) && !server::shows_expired_keys() => {
             (watched_deadline, watched_deadline)
         }
         _ => (watched_deadline, watched_deadline.plus(1)),
@@ -110,8 +110,8 @@ fn set_hint(db: usize, name: &[u8], hint: Hint) {
 /// Empties the schedule of one database, or of all.
 fn clear(db: Option<usize>) {
     let mut schedule = SCHEDULE.borrow_mut();
-    for db in db.map_or(0..schedule.agendas().len(), |db| db..db + 1) {
-        let agenda = std::mem::take(schedule.db(db));
-        lazyfree::free(agenda, |agenda| lazyfree::effort_of(agenda.footprint()));
+    for db in db.map_or(0..schedule.databases(), |db| db..db + 1) {
+        let effort = lazyfree::effort_of(schedule.db(db).footprint());
+        lazyfree::free(std::mem::take(schedule.db(db)), |_| effort);
     }
 }

@@ -13,7 +13,7 @@ use crate::events::cluster;
 use crate::host::hooks::{self, Cause, Listener, ServerEvent};
 use crate::host::{Access, Class, Ctx, Flag, Global, Key, Str, server};
 use crate::settings;
-use crate::types::waiters;
+use crate::types::{CACHE, waiters};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Listening {
@@ -101,7 +101,9 @@ impl Listener for Observer {
             _ if is_loading() => {}
             b"expire" | b"persist" if settings::is_watched(name.bytes()) => review(ctx, name),
             // A cache entry ends with its key's TTL, and is on time whatever the patterns are.
-            b"expire" | b"persist" if is_scheduled_cache(ctx, name) => review(ctx, name),
+            b"expire" | b"persist" if CACHE_IN_USE.get() && is_cache(ctx, name) => {
+                review(ctx, name)
+            }
             b"expire" | b"persist" => return,
             b"rename_from" | b"move_from" => removal::retract(name),
             b"rename_to" | b"move_to" | b"copy_to" | b"restore" => {
@@ -115,9 +117,9 @@ impl Listener for Observer {
     }
 
     #[inline]
-    fn key_leaving(ctx: &Ctx, cause: Cause, key: &mut Key) {
+    fn key_leaving(ctx: &Ctx, cause: Cause, name: &Str, key: &mut Key) {
         if !is_loading() {
-            removal::key_leaving(ctx, cause, key);
+            removal::key_leaving(ctx, cause, name, key);
         }
     }
 
@@ -187,12 +189,11 @@ pub(super) fn review(ctx: &Ctx, name: &Str) {
     }
 }
 
-/// Every cache entry with a TTL is in the schedule.
-fn is_scheduled_cache(ctx: &Ctx, name: &Str) -> bool {
-    CACHE_IN_USE.get()
-        && SCHEDULE
-            .borrow_mut()
-            .db(ctx.db())
-            .get(name.bytes())
-            .is_some_and(|hint| hint.key_type == KeyType::Cache)
+fn is_cache(ctx: &Ctx, name: &Str) -> bool {
+    if server::has_key_events() {
+        return ctx.open(name, Access::Inspect).value(&CACHE).is_some();
+    }
+    // On Redis 7.0 a look can expire the key, which must not happen to one that is none of ours.
+    let hint = SCHEDULE.borrow_mut().db(ctx.db()).get(name.bytes());
+    hint.is_some_and(|hint| hint.key_type == KeyType::Cache)
 }

@@ -1,6 +1,5 @@
 //! A key is leaving the keyspace, for whatever reason.
 
-use ebbtide_core::event::RESERVED_PREFIX;
 use ebbtide_core::time::UnixMillis;
 
 use super::{SCHEDULE, suspects};
@@ -17,27 +16,24 @@ static LATEST: Shared<Option<(OwnedStr, usize)>> = Global::new(None);
 pub(super) static EXPIRING: Flag = Global::cell(false);
 
 #[inline]
-pub(super) fn key_leaving(ctx: &Ctx, cause: Cause, key: &mut Key) {
+pub(super) fn key_leaving(ctx: &Ctx, cause: Cause, name: &Str, key: &mut Key) {
     forget_latest();
-    if Value::of(key).is_own() || settings::is_watched(key.name().bytes()) {
-        tracked_key_leaving(ctx, cause, key);
-    } else if cause == Cause::Evicted && key.name().bytes().starts_with(RESERVED_PREFIX.as_bytes())
-    {
-        events::note_evicted(ctx.db(), key.name().bytes(), Some((key.native_type(), key.len())));
+    if !settings::is_watched(name.bytes()) && !Value::of(key).is_own() {
+        if cause == Cause::Evicted {
+            events::note_evicted(ctx.db(), name.bytes(), Some((key.native_type(), key.len())));
+        }
+        return;
     }
-}
-
-fn tracked_key_leaving(ctx: &Ctx, cause: Cause, key: &mut Key) {
-    let (name, deadline) = (OwnedStr::share(key.name()), key.deadline());
-    let (db, value) = (ctx.db(), Value::of(key));
-    if !value.is_own() && cause == Cause::Expired && super::in_slice() {
-        // The timer took its hint before opening it.
-    } else if value.is_own() || cause != Cause::Overwritten {
+    let (db, deadline, value) = (ctx.db(), key.deadline(), Value::of(key));
+    let timer_took_hint = !value.is_own() && cause == Cause::Expired && super::in_slice();
+    if cause == Cause::Overwritten && !value.is_own() {
+        if deadline != UnixMillis::NEVER {
+            suspects::add(db, name.bytes());
+        }
+    } else if !timer_took_hint {
         SCHEDULE.borrow_mut().db(db).forget(name.bytes());
-    } else if deadline != UnixMillis::NEVER {
-        suspects::add(db, name.bytes());
     }
-    announce(ctx, db, &name, value, if EXPIRING.get() { Cause::Expired } else { cause }, deadline);
+    announce(ctx, db, name, value, if EXPIRING.get() { Cause::Expired } else { cause }, deadline);
 }
 
 /// Counts a removal and raises its events. Returns what became of the value.

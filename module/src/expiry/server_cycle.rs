@@ -33,12 +33,7 @@ pub(super) fn slice_ended(ctx: &Ctx, behind: bool) {
         Cycle::Running { counted_at }
             if wanted && counted_at.is_none_or(|at| at.elapsed() > COUNT_EVERY) =>
         {
-            let overdue: usize = SCHEDULE
-                .borrow()
-                .agendas()
-                .iter()
-                .map(|agenda| agenda.overdue(server::now()))
-                .sum();
+            let overdue = SCHEDULE.borrow_mut().total(|agenda| agenda.overdue(server::now()));
             if overdue >= STORM_KEYS && switch(ctx, "0") {
                 Cycle::Held { since: Instant::now() }
             } else {

@@ -4,43 +4,26 @@
 //! That one is by far the commonest and clears the suspicion at once, so refreshing a key costs one
 //! change to the schedule, not two.
 
+use ebbtide_core::batch::Batch;
+
 use super::{SCHEDULE, reschedule};
 use crate::authority::Authority;
 use crate::host::{Access, Ctx, Global, OwnedStr, Shared, server};
 
-struct Suspects {
-    names: Vec<u8>,
-    /// The database of each, and where its name starts.
-    starts: Vec<(usize, usize)>,
-}
-
-static SUSPECTS: Shared<Suspects> = Global::new(Suspects { names: Vec::new(), starts: Vec::new() });
-
-impl Suspects {
-    fn latest(&self) -> Option<(usize, &[u8])> {
-        self.starts.last().map(|(db, start)| (*db, &self.names[*start..]))
-    }
-
-    fn pop(&mut self) {
-        if let Some((_, start)) = self.starts.pop() {
-            self.names.truncate(start);
-        }
-    }
-}
+/// Each with its database.
+static SUSPECTS: Shared<Batch<usize>> = Global::new(Batch::new());
 
 pub(super) fn any() -> bool {
-    !SUSPECTS.borrow().starts.is_empty()
+    !SUSPECTS.borrow().is_empty()
 }
 
 pub(super) fn add(db: usize, name: &[u8]) {
-    let Suspects { names, starts } = &mut *SUSPECTS.borrow_mut();
-    starts.push((db, names.len()));
-    names.extend_from_slice(name);
+    SUSPECTS.borrow_mut().push(name, db);
 }
 
 pub(super) fn clear_latest(db: usize, name: &[u8]) {
     let mut suspects = SUSPECTS.borrow_mut();
-    if suspects.latest() == Some((db, name)) {
+    if suspects.last() == Some((name, &db)) {
         suspects.pop();
     }
 }
@@ -48,9 +31,8 @@ pub(super) fn clear_latest(db: usize, name: &[u8]) {
 /// Looks at one. False if there was none.
 pub(super) fn step(ctx: &Ctx, authority: Authority) -> bool {
     let mut suspects = SUSPECTS.borrow_mut();
-    let Some((db, name)) = suspects.latest().map(|(db, name)| (db, OwnedStr::new(name))) else {
-        suspects.names.shrink_to(4096);
-        suspects.starts.shrink_to(256);
+    let Some((name, db)) = suspects.last().map(|(name, db)| (OwnedStr::new(name), *db)) else {
+        suspects.clear();
         return false;
     };
     suspects.pop();

@@ -127,7 +127,7 @@ fn run_slice(ctx: &Ctx, budget_us: u64) -> Next {
     }
 
     VISITS_FROM.set(if visiting { cycle.rests_until(strategy) } else { UnixMillis::NEVER });
-    let first_hint = SCHEDULE.borrow().earliest();
+    let first_hint = SCHEDULE.borrow_mut().earliest();
     let next_visit = first_hint.map_or(UnixMillis::NEVER, |(at, _)| at.max(VISITS_FROM.get()));
     let next_write =
         if events::has_deferred() { now } else { next_visit.min(cluster::next_move()) };

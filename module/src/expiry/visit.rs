@@ -7,13 +7,13 @@ use ebbtide_core::event::KeyType;
 use ebbtide_core::schedule::Hint;
 use ebbtide_core::time::UnixMillis;
 
-use super::lazy_expire::LazyExpire;
+use super::large_values::{self, LazyExpire, may_be_large};
 use super::observer::Deafness;
-use super::{SCHEDULE, redis70, removal, reschedule, set_hint};
+use super::{SCHEDULE, reschedule, set_hint};
 use crate::events::{self, cluster};
-use crate::host::{Access, Class, Ctx, OwnedStr, Str, server};
+use crate::host::{Access, Ctx, OwnedStr, Str, server};
 use crate::types::{CACHE, Cached, Flavor, Members};
-use crate::{lazyfree, settings, stats};
+use crate::{settings, stats};
 
 /// The effort of one visit to a collection, by whether each member also costs an event or a place
 /// in an order. Each comes to well under a slice.
@@ -122,34 +122,15 @@ impl<'a> Slice<'a> {
         // A collection with more to reap goes behind the other keys that are due, so that it holds
         // none of them up. Any other key can have nothing new to offer in this millisecond.
         let not_before = self.now.plus(u64::from(!members_left_due));
-        let mut schedule = SCHEDULE.borrow_mut();
-        if let Some(hint) =
-            schedule.db(db).get(name.bytes()).filter(|hint| hint.visit_at < not_before)
-        {
-            schedule.db(db).set(name.bytes(), Hint { visit_at: not_before, ..hint });
-        }
+        SCHEDULE.borrow_mut().db(db).postpone(name.bytes(), not_before);
         true
     }
 
-    /// Redis frees an expired value in place by default, so a large one is unlinked first.
     fn unlink_if_large(&mut self, name: &Str, hint: Hint) -> bool {
         if hint.deadline < self.now && self.lazy_expire.is_none() && !server::shows_expired_keys() {
             self.lazy_expire = Some(LazyExpire::turn_on(self.ctx));
         }
-        let mut key = self.ctx.open(name, Access::Salvage);
-        let due_and_large = may_be_large(key.native_type())
-            && lazyfree::is_large(key.len())
-            && key.deadline().is_due(self.now);
-        if due_and_large {
-            removal::EXPIRING.set(true);
-            key.unlink();
-            removal::EXPIRING.set(false);
-            self.ctx.replicate(c"UNLINK", &[name], &[]);
-            self.ctx.signal_modified(name);
-            self.ctx.notify(Class::EXPIRED, c"expired", name);
-            redis70::notified(self.ctx, b"expired", name);
-        }
-        due_and_large
+        large_values::unlink_if_large(self.ctx, name, self.now)
     }
 
     /// A key that is being imported is looked at again later. When the import ends, a rescan picks
@@ -159,9 +140,4 @@ impl<'a> Slice<'a> {
             set_hint(db, name.bytes(), Hint { visit_at: self.now.plus(cluster::RETRY_MS), ..hint });
         }
     }
-}
-
-/// Whether freeing one of the server's own values can take long.
-pub(super) fn may_be_large(key_type: KeyType) -> bool {
-    !matches!(key_type, KeyType::String | KeyType::Other)
 }

@@ -41,7 +41,7 @@ pub enum ServerEvent {
 pub trait Listener {
     fn notified(_ctx: &Ctx, _event: &[u8], _key: &Str) {}
     /// The value can still be read. It may live on under another name.
-    fn key_leaving(_ctx: &Ctx, _cause: Cause, _key: &mut Key) {}
+    fn key_leaving(_ctx: &Ctx, _cause: Cause, _name: &Str, _key: &mut Key) {}
     fn server_event(_ctx: &Ctx, _event: ServerEvent) {}
     fn command_arrived(_command: &FilteredCommand) {}
 }
@@ -122,13 +122,11 @@ unsafe extern "C" fn on_removal<L: Listener>(
         raw::REDISMODULE_SUBEVENT_KEY_OVERWRITTEN => Cause::Overwritten,
         _ => Cause::Deleted,
     };
-    // SAFETY: this event's data is a `KeyInfo`, whose handle is lent for this call.
+    // SAFETY: this event's data is a `KeyInfo`, whose handle and its name are lent for this call.
     guard(|| unsafe {
-        L::key_leaving(
-            &*ctx.cast(),
-            cause,
-            &mut *(*data.cast::<raw::RedisModuleKeyInfoV1>()).key.cast(),
-        )
+        let key = (*data.cast::<raw::RedisModuleKeyInfoV1>()).key;
+        let name = api!(RedisModule_GetKeyNameFromModuleKey(key));
+        L::key_leaving(&*ctx.cast(), cause, &*name.cast(), &mut *key.cast())
     });
 }
 

@@ -197,11 +197,6 @@ impl Key {
         }
     }
 
-    pub fn name(&self) -> &Str {
-        // SAFETY: the handle holds a reference to its name.
-        unsafe { &*api!(RedisModule_GetKeyNameFromModuleKey(self.raw())).cast() }
-    }
-
     pub fn db(&self) -> usize {
         // SAFETY: the handle is live.
         unsafe { api!(RedisModule_GetDbIdFromModuleKey(self.raw())) as usize }

@@ -19,9 +19,7 @@ pub struct Flavor {
     pub notices: Notices,
     /// The commands that effects are replicated as.
     pub add_command: &'static CStr,
-    pub remove_command: &'static CStr,
     pub expire_command: &'static CStr,
-    pub persist_command: &'static CStr,
 }
 
 /// The names of keyspace notifications.
@@ -47,9 +45,7 @@ pub static HASH: Flavor = Flavor {
         expired: c"hexpired",
     },
     add_command: c"EBB.HSETEX",
-    remove_command: c"EBB.HDEL",
     expire_command: c"EBB.HPEXPIREAT",
-    persist_command: c"EBB.HPERSIST",
 };
 
 pub static SET: Flavor = Flavor {
@@ -66,9 +62,7 @@ pub static SET: Flavor = Flavor {
         expired: c"sexpired",
     },
     add_command: c"EBB.SADDEX",
-    remove_command: c"EBB.SREM",
     expire_command: c"EBB.SPEXPIREAT",
-    persist_command: c"EBB.SPERSIST",
 };
 
 pub static ZSET: Flavor = Flavor {
@@ -85,9 +79,7 @@ pub static ZSET: Flavor = Flavor {
         expired: c"zexpired",
     },
     add_command: c"EBB.ZADDEX",
-    remove_command: c"EBB.ZREM",
     expire_command: c"EBB.ZPEXPIREAT",
-    persist_command: c"EBB.ZPERSIST",
 };
 
 pub static ALL: [&Flavor; 3] = [&HASH, &SET, &ZSET];

@@ -23,6 +23,8 @@ use crate::{expiry, lazyfree, settings, stats};
 
 /// The effort of one `EBB.REAP`, which keeps its argument far below what a replica accepts.
 const LARGEST_REAP: usize = 65_536;
+/// The places of more members than this would push each other out of the processor's cache.
+const MOST_WARMED: usize = 512;
 
 pub struct Members<'a> {
     pub ctx: &'a Ctx,
@@ -157,9 +159,16 @@ impl<'a> Members<'a> {
         expiry::reschedule(self.ctx.db(), self.name.bytes(), &mut self.key);
     }
 
-    /// The lazy check, for a command that names its members.
+    /// The lazy check, for a command that names its members and is about to look them up.
     #[inline]
-    pub fn reap_named<'n>(&mut self, names: impl IntoIterator<Item = &'n [u8]>) {
+    pub fn reap_named<'n, N>(&mut self, names: N)
+    where
+        N: IntoIterator<Item = &'n [u8], IntoIter: ExactSizeIterator + Clone>,
+    {
+        let names = names.into_iter();
+        if names.len() > 1 {
+            self.stored().warm(names.clone().take(MOST_WARMED));
+        }
         if self.may_reap() {
             self.reap(Timing::Lapsed, |collection, harvest| harvest.take_named(collection, names));
         }

@@ -19,10 +19,15 @@ mod trie;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::OnceLock;
 
+use arrayvec::ArrayVec;
+
 use self::shard::Shard;
 use self::trie::{Node, next_path};
 use crate::memory::Relocator;
 use crate::time::UnixMillis;
+
+/// A smaller map that is in use stays in the processor's cache, where warming costs 40 ns a name.
+const WARM_FROM: usize = 16 * 1024;
 
 static HASHER: OnceLock<ahash::RandomState> = OnceLock::new();
 
@@ -126,6 +131,9 @@ impl Slot<'_> {
 }
 
 impl DeadlineMap {
+    /// More loads than a processor keeps in flight, so that [`Self::warm`] never leaves it idle.
+    pub const WARMED_TOGETHER: usize = 32;
+
     /// How many entries are stored, due or not.
     #[inline]
     pub fn len(&self) -> usize {
@@ -152,6 +160,26 @@ impl DeadlineMap {
     #[inline]
     pub fn live(&self, name: &[u8], now: UnixMillis) -> Option<Entry<'_>> {
         self.get(name).filter(|entry| !entry.deadline.is_due(now))
+    }
+
+    /// Brings the places of `names` into the processor's cache. A lookup in a large map waits for
+    /// memory at each step, so taking each step for many names at once makes the waits overlap.
+    pub fn warm<'n>(&self, names: impl IntoIterator<Item = &'n [u8]>) {
+        if self.len() < WARM_FROM {
+            return;
+        }
+        let mut hashes = names.into_iter().map(hash);
+        loop {
+            let mut ways: ArrayVec<_, { Self::WARMED_TOGETHER }> =
+                hashes.by_ref().take(Self::WARMED_TOGETHER).map(|path| (&self.0, path)).collect();
+            if ways.len() < 2 {
+                return;
+            }
+            Node::descend_together(&mut ways);
+            let shards = || ways.iter().map(|(node, path)| (node.shard(0).0, tag(*path)));
+            shards().for_each(|(shard, _)| shard.touch_columns());
+            shards().for_each(|(shard, tag)| shard.touch_record(tag));
+        }
     }
 
     #[inline]

@@ -163,12 +163,31 @@ impl Shard {
 
     #[inline]
     pub(super) fn find(&self, name: &[u8], tag: u8) -> Option<(usize, Entry<'_>)> {
-        // Each step of a lookup waits for memory. These reads wait at the same time as the first.
-        black_box([64, 128, 192, 256].map(|line| self.bytes.get(line).copied()));
-        let tags = self.bytes.get(HEADER..HEADER + self.len())?;
+        self.touch_columns();
+        let tags = self.tags();
         memchr::memchr_iter(tag, tags)
             .map(|index| (index, self.entry(index)))
             .find(|(_, entry)| entry.name == name)
+    }
+
+    /// Reads what a lookup will read after the header, so as to wait for all of it at once.
+    #[inline]
+    pub(super) fn touch_columns(&self) {
+        black_box([0, 64, 128, 192, 256].map(|line| self.bytes.get(line).copied()));
+    }
+
+    /// Reads the start of the first record with this tag, or else the place for a new one.
+    #[inline]
+    pub(super) fn touch_record(&self, tag: u8) {
+        let layout = self.layout();
+        let index = memchr::memchr(tag, self.tags()).unwrap_or(layout.len);
+        let places = [layout.deadline(index), layout.records() + self.start(layout, index)];
+        black_box(places.map(|place| self.bytes.get(place).copied()));
+    }
+
+    #[inline]
+    fn tags(&self) -> &[u8] {
+        self.bytes.get(HEADER..HEADER + self.len()).unwrap_or_default()
     }
 
     #[inline(always)]

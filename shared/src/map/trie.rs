@@ -76,6 +76,21 @@ impl Node {
         }
     }
 
+    /// Follows each path from the root down to its shard, all of them one level at a time.
+    pub(super) fn descend_together(ways: &mut [(&Self, u64)]) {
+        for depth in 0.. {
+            let mut moved = false;
+            for (node, path) in &mut *ways {
+                if let Self::Branch(branch) = node {
+                    (*node, moved) = (&branch.children[digit(*path, depth)], true);
+                }
+            }
+            if !moved {
+                break;
+            }
+        }
+    }
+
     /// Lets `change` add or remove one entry of the shard on `path`, then repairs the way to it.
     pub(super) fn edit<R>(
         &mut self,
