@@ -3,7 +3,8 @@
 //! `REDIS_URL=redis://localhost:6379 cargo run -p ebbtide-examples --bin cache-aside`
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{env, thread, time::Duration};
+use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use redis::{Client, Connection, cmd};

@@ -1,14 +1,12 @@
 //! The `ebb.*` settings.
 
 use ebbtide_core::cycle::Strategy;
-use ebbtide_core::glob::Patterns;
+use ebbtide_core::glob::{MAX_PATTERN_BYTES, Patterns};
 
 use crate::expiry;
 use crate::host::config::{self, Form, Number, Text};
 use crate::host::{Ctx, Flag, Global, Shared};
 
-/// Every write with a TTL is matched against the patterns, so they are kept to a sane size.
-const MAX_PATTERN_BYTES: usize = 16 * 1024;
 const MB: u64 = 1024 * 1024;
 
 static WATCH: Text = Text::new(c"watch", |setting| accept(&WATCHED, setting));

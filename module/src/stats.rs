@@ -5,7 +5,7 @@ use ebbtide_core::time::UnixMillis;
 use hdrhistogram::Histogram;
 
 use crate::host::info::{self, Section};
-use crate::host::{self, Ctx, Flag, Global, Shared, server};
+use crate::host::{self, Ctx, Flag, Global, Shared, clock};
 use crate::{expiry, lazyfree, types};
 
 /// Lag is recorded up to a day, to two digits.
@@ -46,7 +46,7 @@ pub fn record_lag(deadline: UnixMillis, count: u64) {
     let mut lag = LAG_US.borrow_mut();
     let lag = lag
         .get_or_insert_with(|| Histogram::new_with_max(LONGEST_LAG_US, 2).expect("valid bounds"));
-    lag.saturating_record_n(server::now_us().saturating_sub(deadline.as_micros()), count);
+    lag.saturating_record_n(clock::now_us().saturating_sub(deadline.as_micros()), count);
 }
 
 pub fn key_expired(deadline: UnixMillis) {
@@ -70,7 +70,7 @@ fn fill(section: &Section) {
     }
     let mut schedule = expiry::SCHEDULE.borrow_mut();
     section.add(c"scheduled_keys", schedule.total(Agenda::scheduled));
-    section.add(c"overdue_keys", schedule.total(|agenda| agenda.overdue(server::now())));
+    section.add(c"overdue_keys", schedule.total(|agenda| agenda.overdue(clock::now())));
     section.add(c"schedule_bytes", schedule.total(Agenda::footprint));
     section.add(c"rescanning", u8::from(expiry::is_rescanning()));
     let lag = LAG_US.borrow();

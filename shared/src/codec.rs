@@ -12,8 +12,8 @@ use crate::collection::{Collection, Values};
 use crate::time::UnixMillis;
 
 pub const VERSION: u8 = 1;
-/// Members are stored in chunks of about this size, so that neither end holds a second copy.
-const CHUNK_BYTES: usize = 32 * 1024;
+/// Long lists are stored in chunks of about this size, so that neither end holds a second copy.
+pub const CHUNK_BYTES: usize = 32 * 1024;
 
 /// Stored bytes that no release of Ebbtide wrote.
 #[derive(Debug, PartialEq, Eq)]
@@ -40,20 +40,42 @@ pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, Damaged> 
     Ok(item)
 }
 
-/// Emits chunks of (deadline or 0, name, value). None is empty.
-pub fn save_members(collection: &Collection, mut emit: impl FnMut(&[u8])) {
-    let mut chunk = Vec::new();
+/// Encodes items, and hands them on in chunks of at least a given size. No chunk is empty.
+pub struct Chunker<F> {
+    chunk: Vec<u8>,
+    chunk_bytes: usize,
+    emit: F,
+}
+
+impl<F: FnMut(&[u8])> Chunker<F> {
+    pub fn new(chunk_bytes: usize, emit: F) -> Self {
+        Self { chunk: Vec::new(), chunk_bytes, emit }
+    }
+
+    pub fn push(&mut self, item: &impl Serialize) {
+        append(&mut self.chunk, item);
+        if self.chunk.len() >= self.chunk_bytes {
+            (self.emit)(&self.chunk);
+            self.chunk.clear();
+        }
+    }
+
+    /// Hands on the last chunk, which may be short.
+    pub fn finish(mut self) {
+        if !self.chunk.is_empty() {
+            (self.emit)(&self.chunk);
+        }
+    }
+}
+
+/// Emits chunks of (deadline or 0, name, value).
+pub fn save_members(collection: &Collection, emit: impl FnMut(&[u8])) {
+    let mut chunks = Chunker::new(CHUNK_BYTES, emit);
     collection.members().for_each_live(UnixMillis::DAWN, |entry| {
         let deadline = entry.deadline.finite().map_or(0, |deadline| deadline.0);
-        append(&mut chunk, &(deadline, Bytes::new(entry.name), Bytes::new(entry.value)));
-        if chunk.len() >= CHUNK_BYTES {
-            emit(&chunk);
-            chunk.clear();
-        }
+        chunks.push(&(deadline, Bytes::new(entry.name), Bytes::new(entry.value)));
     });
-    if !chunk.is_empty() {
-        emit(&chunk);
-    }
+    chunks.finish();
 }
 
 /// Adds the members of one chunk, due or not.

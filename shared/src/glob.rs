@@ -9,6 +9,9 @@ use std::ops::{Range, RangeInclusive};
 
 use crate::event::RESERVED_PREFIX;
 
+/// The most that the module takes from a client, in one pattern or in a setting's list of them.
+pub const MAX_PATTERN_BYTES: usize = 16 * 1024;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Token {
     Byte(u8),

@@ -30,7 +30,8 @@ impl Jitter {
 
 #[cfg(test)]
 mod tests {
-    use rand::{SeedableRng, rngs::SmallRng};
+    use rand::SeedableRng;
+    use rand::rngs::SmallRng;
 
     use super::*;
 

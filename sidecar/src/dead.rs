@@ -7,11 +7,9 @@
 use anyhow::{Context, ensure};
 use redis::RedisResult;
 
-use crate::{
-    deployment::{Deployment, Script},
-    entry::{Entry, EntryId, Fields},
-    event::Event,
-};
+use crate::deployment::{Deployment, Script};
+use crate::entry::{Entry, EntryId, Fields};
+use crate::event::Event;
 
 pub const PREFIX: &str = "ebb:dead:";
 
@@ -104,10 +102,8 @@ pub async fn replay(redis: &Deployment, rule: &str, ids: &[EntryId]) -> RedisRes
 
 #[cfg(test)]
 mod tests {
-    use ebbtide_core::{
-        event::{KeyType, Reason},
-        slot,
-    };
+    use ebbtide_core::event::{KeyType, Reason};
+    use ebbtide_core::slot;
 
     use super::*;
 

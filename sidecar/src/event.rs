@@ -1,16 +1,16 @@
 //! An event, as the stream holds it and as handlers receive it.
 
-use std::{
-    borrow::Cow,
-    fmt,
-    str::FromStr,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use ebbtide_core::event::{Encoding, KeyType, Omitted, Reason, field};
 use ring::digest;
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
 use crate::entry::Fields;
 
@@ -186,8 +186,7 @@ pub struct Json<'a> {
 
 impl Serialize for Event {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (event, rule) = (self, None);
-        Json { event, rule }.serialize(serializer)
+        Json { event: self, rule: None }.serialize(serializer)
     }
 }
 

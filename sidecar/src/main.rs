@@ -1,4 +1,5 @@
-use std::{io, process::ExitCode};
+use std::io;
+use std::process::ExitCode;
 
 use clap::Parser;
 use ebbtide::cli::Cli;

@@ -1,16 +1,17 @@
 //! A rule: which events it takes, and what it would do about one. Nothing here has an effect.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use ebbtide_core::{event::Reason, glob::Glob, jitter::Jitter};
+use ebbtide_core::event::Reason;
+use ebbtide_core::glob::Glob;
+use ebbtide_core::jitter::Jitter;
 use http::{HeaderName, Uri};
 use percent_encoding::{AsciiSet, CONTROLS};
 
-use crate::{
-    config::External,
-    event::Event,
-    template::{RenderError, Scope, Template, UrlTemplate, Variable},
-};
+use crate::config::External;
+use crate::event::Event;
+use crate::template::{RenderError, Scope, Template, UrlTemplate, Variable};
 
 /// Consumer groups with this prefix belong to rules.
 pub const GROUP_PREFIX: &str = "ebb:";

@@ -3,17 +3,17 @@
 //! The sidecar never changes a server's settings. It reads them, on replicas too because they
 //! become primaries, and says which line is missing where.
 
-use std::{collections::HashMap, fmt};
+use std::collections::HashMap;
+use std::fmt;
 
-use ebbtide_core::{event::Reason, glob::Glob};
+use ebbtide_core::event::Reason;
+use ebbtide_core::glob::Glob;
 use futures_util::future::join_all;
 use redis::{RedisResult, cmd};
 
-use crate::{
-    config::Source,
-    deployment::{Deployment, Info, Node},
-    rule::Rule,
-};
+use crate::config::Source;
+use crate::deployment::{Deployment, Info, Node};
+use crate::rule::Rule;
 
 const EVENTS: &str = "ebb.events";
 const NOTIFICATIONS: &str = "notify-keyspace-events";

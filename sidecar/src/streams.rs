@@ -1,6 +1,7 @@
 //! Where the event streams are, and how far each group has read.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use ebbtide_core::event::STREAM;
 use futures_util::future::join_all;

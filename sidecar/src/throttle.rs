@@ -1,9 +1,7 @@
 //! Keeps a fault that repeats from flooding the log.
 
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 pub struct Throttle {
     gap: Duration,

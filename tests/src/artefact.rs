@@ -1,6 +1,7 @@
 //! Where Cargo put the module and the sidecar.
 
-use std::env::{consts::DLL_SUFFIX, current_exe};
+use std::env::consts::DLL_SUFFIX;
+use std::env::current_exe;
 use std::path::{Path, PathBuf};
 
 /// The root of the checkout.

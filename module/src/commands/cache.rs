@@ -5,7 +5,7 @@ use ebbtide_core::time::UnixMillis;
 
 use super::args::{self, Expiry, SYNTAX, Unit};
 use crate::host::command::Outcome;
-use crate::host::{Access, Class, Ctx, Flags, Str, server};
+use crate::host::{Access, Class, Ctx, Flags, Str, clock};
 use crate::types::{CACHE, Cached, Fetched, waiters, wrong_type};
 use crate::{expiry, random};
 
@@ -49,7 +49,7 @@ fn timed_options<'a, const N: usize>(
         if args::integer(time)? <= 0 {
             return Err(args::invalid_time(ctx));
         }
-        expiry = Some(Expiry::parse(ctx, unit, time, server::now())?);
+        expiry = Some(Expiry::parse(ctx, unit, time, clock::now())?);
         Ok(())
     })?;
     let jitter = values[0].map(|percent| args::jitter(Some(&percent))).transpose()?;
@@ -65,14 +65,14 @@ fn span(name: &str, arg: Option<&Str>, least: u64) -> Outcome<Option<u64>> {
     let Some(arg) = arg else {
         return Ok(None);
     };
-    let longest = UnixMillis::LAST.since(server::now());
+    let longest = UnixMillis::LAST.since(clock::now());
     let span =
         u64::try_from(args::integer(arg)?).ok().filter(|span| (least..=longest).contains(span));
     Ok(Some(span.ok_or_else(|| format!("ERR {name} is out of range, it must be {least} or more milliseconds, within the largest deadline"))?))
 }
 
 pub fn set(ctx: &Ctx, args: &[&Str]) -> Outcome {
-    let (name, value, now) = (args[0], args[1], server::now());
+    let (name, value, now) = (args[0], args[1], clock::now());
     let (expiry, [_, stale, ceiling, token]) =
         timed_options(ctx, &args[2..], ["JITTER", "STALE", "CEILING", "TOKEN"])?;
     let life = Life {
@@ -114,7 +114,7 @@ fn read<R>(
 
 pub fn get(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let hit = read(ctx, args[0], |entry| {
-        ctx.reply_bytes(entry.fresh_value(server::now())?);
+        ctx.reply_bytes(entry.fresh_value(clock::now())?);
         Cached::note_read(ctx, args[0], entry);
         Some(())
     })?;
@@ -145,7 +145,7 @@ pub fn fetch(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let (lease_ms, block_ms) =
         (span("LEASE", lease, 1)?.unwrap_or(DEFAULT_LEASE_MS), span("BLOCK", block, 0)?);
     let hit = read(ctx, name, |entry| {
-        entry.is_settled(server::now()).then(|| {
+        entry.is_settled(clock::now()).then(|| {
             Fetched { freshness: Freshness::Fresh, value: entry.value(), token: None }.reply(ctx);
             Cached::note_read(ctx, name, entry);
         })
@@ -191,7 +191,7 @@ pub fn lease(ctx: &Ctx, args: &[&Str]) -> Outcome {
 
 pub fn release(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let [retry] = options(&args[2..], ["RETRY"], nothing_else)?;
-    let retry_at = span("RETRY", retry, 0)?.filter(|ms| *ms > 0).map(|ms| server::now().plus(ms));
+    let retry_at = span("RETRY", retry, 0)?.filter(|ms| *ms > 0).map(|ms| clock::now().plus(ms));
     let mut cached = Cached::open(ctx, args[0])?;
     let offered = cached.entry_mut().zip(Token::parse(args[1].bytes()));
     let released = offered.is_some_and(|(entry, token)| entry.release(token, retry_at));

@@ -7,7 +7,7 @@ use super::decimal::Decimal;
 use super::listed::{self, Echo, Grammar, List};
 use super::{args, members, ttl};
 use crate::host::command::Outcome;
-use crate::host::{Ctx, Str, server};
+use crate::host::{Ctx, Str, clock};
 use crate::types::{HASH, Members};
 
 const SET: Grammar = Grammar {
@@ -58,7 +58,7 @@ fn put_pairs(members: &mut Members<'_>, pairs: &[[&Str; 2]]) -> usize {
 }
 
 pub fn set_with_ttl(ctx: &Ctx, args: &[&Str]) -> Outcome {
-    let options = SET.parse(ctx, &HASH, &args[1..], None, server::now())?;
+    let options = SET.parse(ctx, &HASH, &args[1..], None, clock::now())?;
     let mut members = Members::write(ctx, &HASH, args[0])?;
     members.reap_named(options.list.names());
     let allowed = options.condition.is_none_or(|condition| {

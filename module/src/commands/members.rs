@@ -5,24 +5,18 @@ use std::ffi::CStr;
 use ebbtide_core::codec::NameList;
 use ebbtide_core::collection::Values;
 use ebbtide_core::event::KeyType;
-use ebbtide_core::glob::Glob;
 use ebbtide_core::map::Entry;
 use ebbtide_core::sorted::encode_score;
 use ebbtide_core::time::UnixMillis;
 
-use super::args::{self, SYNTAX, bytes_of};
+use super::args::{self, bytes_of};
 use super::listed::{self, Echo, Grammar, Options};
 use crate::host::command::Outcome;
-use crate::host::{Access, Ctx, Str, server};
-use crate::random;
+use crate::host::{Access, Ctx, Str, clock};
 use crate::types::{Flavor, HASH, Members};
 
 /// What a count reaps on its way. It counts the rest, which is some thirty times quicker.
 const REAP_WHILE_COUNTING: usize = 1024;
-/// A negative count may repeat members, so these bound a reply that the collection's size does not.
-const MAX_REPEATING_PICKS: usize = 1_000_000;
-const MAX_REPEATING_BYTES: usize = 512 * 1024 * 1024;
-const MAX_PATTERN_BYTES: usize = 16 * 1024;
 
 #[inline]
 pub fn one(
@@ -132,128 +126,12 @@ pub fn remove_named(
     removed
 }
 
-pub fn random(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
-    let count = args.get(1).map(|count| args::integer(count)).transpose()?;
-    let with_values = match args.get(2..).unwrap_or_default() {
-        [] => false,
-        [word] if word.is("WITHVALUES") && flavor.values == Values::Bytes => true,
-        _ => return Err(SYNTAX.into()),
-    };
-    let too_many = || {
-        format!("ERR value is out of range, a negative count may return {MAX_REPEATING_PICKS} members and 512 MB").into()
-    };
-    let wanted = count.map_or(1, |count| count.unsigned_abs() as usize);
-    let repeating = count.is_none_or(|count| count < 0);
-    if repeating && wanted > MAX_REPEATING_PICKS {
-        return Err(too_many());
-    }
-    if with_values && wanted as u64 > i64::MAX as u64 / 2 {
-        return Err("ERR value is out of range".into());
-    }
-
-    let mut members = Members::read(ctx, flavor, args[0])?;
-    members.reap_all();
-    let (stored, now) = (members.stored(), members.now());
-    let picks = random::with(|rng| {
-        if repeating {
-            stored.pick_repeating(wanted, now, rng)
-        } else {
-            stored.pick_distinct(wanted, now, rng)
-        }
-    });
-    let bytes = picks
-        .iter()
-        .map(|entry| entry.name.len() + if with_values { entry.value.len() } else { 0 });
-    if count.is_none() {
-        ctx.reply_optional(picks.first().map(|entry| entry.name));
-    } else if repeating && bytes.sum::<usize>() > MAX_REPEATING_BYTES {
-        return Err(too_many());
-    } else if with_values {
-        let start_pair = ctx.reply_pairs(picks.len());
-        for entry in picks {
-            start_pair();
-            ctx.reply_bytes(entry.name);
-            ctx.reply_bytes(entry.value);
-        }
-    } else {
-        ctx.reply_array(picks.len());
-        picks.iter().for_each(|entry| ctx.reply_bytes(entry.name));
-    }
-    Ok(())
-}
-
-pub fn scan(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
-    let cursor = str::from_utf8(args[1].bytes()).ok().and_then(|cursor| cursor.parse().ok());
-    let mut cursor: u64 = cursor.ok_or("ERR invalid cursor")?;
-    let members = Members::read(ctx, flavor, args[0])?;
-    let (stored, now) = (members.stored(), members.now());
-
-    let (mut pattern, mut count, mut with_values) = (None, 10, flavor.values != Values::None);
-    // Redis does not look at the options for a missing key.
-    let mut rest = if stored.is_empty() { &[] } else { &args[2..] };
-    loop {
-        rest = match rest {
-            [] => break,
-            [word, glob, rest @ ..] if word.is("MATCH") => {
-                if glob.bytes().len() > MAX_PATTERN_BYTES {
-                    return Err(format!(
-                        "ERR a pattern may take at most {MAX_PATTERN_BYTES} bytes"
-                    )
-                    .into());
-                }
-                pattern = Some(Glob::new(glob.bytes()));
-                rest
-            }
-            [word, number, rest @ ..] if word.is("COUNT") => {
-                count = usize::try_from(args::integer(number)?)
-                    .ok()
-                    .filter(|count| *count > 0)
-                    .ok_or(SYNTAX)?;
-                rest
-            }
-            [word, rest @ ..] if word.is("NOVALUES") => {
-                if flavor.values != Values::Bytes {
-                    return Err("ERR NOVALUES option can only be used in HSCAN".into());
-                }
-                with_values = false;
-                rest
-            }
-            _ => return Err(SYNTAX.into()),
-        };
-    }
-
-    let (mut found, mut seen) = (Vec::new(), 0);
-    loop {
-        cursor = stored.scan(cursor, |entry| {
-            seen += 1;
-            if !entry.deadline.is_due(now)
-                && pattern.as_ref().is_none_or(|glob| glob.matches(entry.name))
-            {
-                found.push(entry);
-            }
-        });
-        if cursor == 0 || seen >= count {
-            break;
-        }
-    }
-    ctx.reply_array(2);
-    ctx.reply_bytes(itoa::Buffer::new().format(cursor).as_bytes());
-    ctx.reply_array(found.len() * (1 + usize::from(with_values)));
-    for entry in found {
-        ctx.reply_bytes(entry.name);
-        if with_values {
-            flavor.show(entry.value, |value| ctx.reply_optional(value));
-        }
-    }
-    Ok(())
-}
-
 pub const ADD: Grammar =
     Grammar { adds: true, instead_of_time: Some("KEEPTTL"), conditions: (&[], "") };
 
 /// `EBB.SADDEX` and `EBB.ZADDEX`
 pub fn add_with_ttl(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
-    let options = ADD.parse(ctx, flavor, &args[1..], None, server::now())?;
+    let options = ADD.parse(ctx, flavor, &args[1..], None, clock::now())?;
     let mut scores = Vec::new();
     if flavor.values == Values::Scores {
         scores = options

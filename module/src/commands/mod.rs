@@ -8,7 +8,9 @@ mod listed;
 #[cfg(test)]
 mod manual;
 mod members;
+mod random;
 mod range;
+mod scan;
 mod server;
 mod set;
 mod syntax;

@@ -9,7 +9,7 @@ use super::args;
 use crate::events::cluster;
 use crate::expiry::SCHEDULE;
 use crate::host::command::Outcome;
-use crate::host::{Access, Ctx, OwnedStr, Str, server};
+use crate::host::{Access, Ctx, OwnedStr, Str, clock, server};
 use crate::stats;
 use crate::types::Value;
 
@@ -28,7 +28,7 @@ pub fn forecast(ctx: &Ctx, args: &[&Str]) -> Outcome {
     let buckets = within("buckets", args[1], FORECAST_BUCKETS)? as usize;
 
     let (mut forecast, samples) =
-        Forecast::start(SCHEDULE.borrow_mut().db(ctx.db()), server::now(), span_ms, buckets);
+        Forecast::start(SCHEDULE.borrow_mut().db(ctx.db()), clock::now(), span_ms, buckets);
     for sample in samples {
         forecast.add_members(sample, |name, count| {
             if let Value::Members(_, collection) =

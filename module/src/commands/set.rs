@@ -3,7 +3,6 @@
 use ebbtide_core::time::UnixMillis;
 
 use super::args::{self, bytes_of};
-
 use crate::host::command::Outcome;
 use crate::host::{Ctx, OwnedStr, Str};
 use crate::random;

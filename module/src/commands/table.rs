@@ -1,14 +1,15 @@
 //! Every command, once. Registration, `COMMAND DOCS` and the manual's reference all come from here.
 
+use ebbtide_core::sorted::Direction::{Ascending, Descending};
+
 use self::Effect::*;
 use super::args::Unit;
 use super::members::{self, Shown};
-use super::{cache, hash, range, server, set, ttl, zset};
+use super::{cache, hash, random, range, scan, server, set, ttl, zset};
 use crate::host::command::{Entry, Handler, Outcome};
 use crate::host::{Ctx, Str};
 use crate::types::{HASH, SET, ZSET};
 use crate::{events, expiry};
-use ebbtide_core::sorted::Direction::{Ascending, Descending};
 
 pub struct Group {
     #[cfg_attr(not(test), allow(dead_code, reason = "only the manual shows it"))]
@@ -125,8 +126,8 @@ pub fn groups() -> [Group; 6] {
         "HDEL", "key field...", Removes, EACH, "Deletes fields." => members::remove(&HASH);
         "HINCRBY", "key field increment", Increments, ONE, "Adds an integer to a field, and keeps its TTL." => hash::increment;
         "HINCRBYFLOAT", "key field amount", Increments, ONE, "Adds a number to a field, and keeps its TTL." => hash::increment_float;
-        "HRANDFIELD", "key [count [WITHVALUES]]", Reads, PICKS, "Returns random fields." => members::random(&HASH);
-        "HSCAN", format!("{SCAN} [NOVALUES]"), Reads, STEP, "Iterates over fields and values." => members::scan(&HASH);
+        "HRANDFIELD", "key [count [WITHVALUES]]", Reads, PICKS, "Returns random fields." => random::pick(&HASH);
+        "HSCAN", format!("{SCAN} [NOVALUES]"), Reads, STEP, "Iterates over fields and values." => scan::step(&HASH);
     };
     hashes.extend(ttl_commands!("H", HASH, FIELDS));
 
@@ -139,8 +140,8 @@ pub fn groups() -> [Group; 6] {
         "SCARD", "key", Reads, COUNT, "Counts the members." => members::count(&SET);
         "SMEMBERS", "key", Reads, ALL, "Returns all members." => members::all(&SET, Shown::Names);
         "SPOP", "key [count]", Takes, PICKS, "Removes and returns random members." => set::pop;
-        "SRANDMEMBER", "key [count]", Reads, PICKS, "Returns random members." => members::random(&SET);
-        "SSCAN", SCAN, Reads, STEP, "Iterates over members." => members::scan(&SET);
+        "SRANDMEMBER", "key [count]", Reads, PICKS, "Returns random members." => random::pick(&SET);
+        "SSCAN", SCAN, Reads, STEP, "Iterates over members." => scan::step(&SET);
         "SINTER", "key...", Reads, ALL, "Returns the members that are in every set." => set::intersection;
         "SUNION", "key...", Reads, ALL, "Returns the members that are in any set." => set::union;
         "SDIFF", "key...", Reads, ALL, "Returns the members of the first set that are in no other." => set::difference;
@@ -161,7 +162,7 @@ pub fn groups() -> [Group; 6] {
         "ZRANGE", "key start stop [BYSCORE | BYLEX] [REV] [LIMIT offset count] [WITHSCORES]", Reads, "O(log N), plus the members returned", "Returns a range of members by rank, score or name." => range::list;
         "ZPOPMIN", "key [count]", Takes, EACH_LOG, "Removes and returns the members with the lowest scores." => zset::pop(Ascending);
         "ZPOPMAX", "key [count]", Takes, EACH_LOG, "Removes and returns the members with the highest scores." => zset::pop(Descending);
-        "ZSCAN", SCAN, Reads, STEP, "Iterates over members and scores." => members::scan(&ZSET);
+        "ZSCAN", SCAN, Reads, STEP, "Iterates over members and scores." => scan::step(&ZSET);
     };
     sorted_sets.extend(ttl_commands!("Z", ZSET, MEMBERS));
 

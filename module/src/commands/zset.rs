@@ -6,7 +6,6 @@ use ebbtide_core::sorted::{Direction, Scored, decode_score, encode_score};
 use ebbtide_core::time::UnixMillis;
 
 use super::args::{self, SYNTAX};
-
 use crate::host::command::Outcome;
 use crate::host::{Ctx, Str};
 use crate::types::{Members, ZSET};

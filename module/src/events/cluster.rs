@@ -18,7 +18,7 @@ use ebbtide_core::time::UnixMillis;
 
 use super::stream::{self, Appender};
 use crate::expiry;
-use crate::host::{Access, Answer, Ctx, Flags, Global, OwnedStr, Shared, Str, server};
+use crate::host::{Access, Answer, Ctx, Flags, Global, OwnedStr, Shared, Str, clock, server};
 
 const STAGING: &str = "ebb:staged";
 /// How soon to try again when no slot can take events, as when the cluster is down.
@@ -91,7 +91,7 @@ pub fn decides_for(ctx: &Ctx, name: &Str) -> bool {
 
 impl Node {
     fn is_migrating(&self) -> bool {
-        self.migrations > 0 || server::now().since(self.migration_ended_at) < MIGRATION_AFTERMATH_MS
+        self.migrations > 0 || clock::now().since(self.migration_ended_at) < MIGRATION_AFTERMATH_MS
     }
 }
 
@@ -102,7 +102,7 @@ pub fn migration_started() {
 pub fn migration_ended() {
     let mut node = NODE.borrow_mut();
     node.migrations = node.migrations.saturating_sub(1);
-    node.migration_ended_at = server::now();
+    node.migration_ended_at = clock::now();
 }
 
 pub fn note_serialized(collection: &Collection) {
@@ -128,7 +128,7 @@ fn home(ctx: &Ctx) -> Option<u16> {
         let node = NODE.borrow();
         (node.home, node.homeless_at)
     };
-    let now = server::now();
+    let now = clock::now();
     if known.is_none() && homeless_at <= now && now.since(homeless_at) < RETRY_MS {
         return None;
     }
@@ -225,7 +225,7 @@ pub fn next_move() -> UnixMillis {
 pub fn move_staged(ctx: &Ctx) -> bool {
     let next = {
         let node = &mut *NODE.borrow_mut();
-        if node.retry_at.is_due(server::now()) {
+        if node.retry_at.is_due(clock::now()) {
             node.staged.append(&mut node.stuck);
             node.retry_at = UnixMillis::NEVER;
         }
@@ -242,7 +242,7 @@ pub fn move_staged(ctx: &Ctx) -> bool {
     let Some(home) = decides_for(ctx, &name).then(|| home_for_writing(ctx)).flatten() else {
         let mut node = NODE.borrow_mut();
         node.stuck.insert((db, slot));
-        node.retry_at = node.retry_at.min(server::now().plus(RETRY_MS));
+        node.retry_at = node.retry_at.min(clock::now().plus(RETRY_MS));
         return true;
     };
     let mut staging = ctx.open(&name, Access::Visit);

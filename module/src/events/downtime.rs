@@ -5,7 +5,7 @@
 //! were dropped are written after loading. Replicas and append-only files keep overdue keys, which
 //! then expire in the ordinary way.
 
-use ebbtide_core::codec::{self, Damaged};
+use ebbtide_core::codec::{self, CHUNK_BYTES, Chunker, Damaged};
 use ebbtide_core::event::Record;
 use ebbtide_core::time::UnixMillis;
 
@@ -13,11 +13,10 @@ use super::{DEFERRED, Fate, Subject, defer};
 use crate::host::datatype::Appendix;
 use crate::host::io::Io;
 use crate::host::scan::Cursor;
-use crate::host::{Access, Flags, OwnedStr, server};
+use crate::host::{Access, Flags, OwnedStr, clock, server};
 use crate::settings;
 use crate::types::Value;
 
-const CHUNK_BYTES: usize = 32 * 1024;
 /// A batch is written in one step, so it is about a slice's worth.
 const BATCH_BYTES: usize = 8 * 1024;
 
@@ -27,19 +26,11 @@ impl Appendix for Downtime {
     fn save(io: &Io<'_>) {
         let mut saved = false;
         let mut save = |chunk: &[u8]| {
-            if !chunk.is_empty() {
-                io.save(chunk);
-                saved = true;
-            }
+            io.save(chunk);
+            saved = true;
         };
         DEFERRED.borrow().iter().for_each(|batch| save(batch));
-        let mut chunk = Vec::new();
-        let mut emit = |record: Record<'_>| {
-            codec::append(&mut chunk, &record);
-            if chunk.len() >= CHUNK_BYTES {
-                save(&std::mem::take(&mut chunk));
-            }
-        };
+        let mut chunks = Chunker::new(CHUNK_BYTES, save);
         let ctx = server::detached();
         for db in (0..).take_while(|db| settings::records_any() && ctx.select(*db)) {
             let mut cursor = Cursor::new();
@@ -50,11 +41,11 @@ impl Appendix for Downtime {
                 {
                     let value = Value::of(key);
                     let fate = Fate::Expired(deadline).of_value(&value, deadline);
-                    subject.key_removed(value, fate, deadline, &mut emit);
+                    subject.key_removed(value, fate, deadline, &mut |record| chunks.push(&record));
                 }
             }) {}
         }
-        save(&chunk);
+        chunks.finish();
         if saved {
             io.save(&[]);
         }
@@ -63,8 +54,8 @@ impl Appendix for Downtime {
     fn load(io: &Io<'_>) -> Result<(), Damaged> {
         let ctx = server::detached();
         let is_primary = !ctx.flags().contains(Flags::REPLICA);
-        let now = UnixMillis(server::wall_clock_us() / 1000);
-        let mut batch = Vec::new();
+        let now = UnixMillis(clock::wall_us() / 1000);
+        let mut batches = Chunker::new(BATCH_BYTES, |batch| defer(batch.into()));
         io.load_chunks(|mut chunk| {
             while !chunk.is_empty() {
                 let record: Record<'_> = codec::take(&mut chunk)?;
@@ -74,17 +65,12 @@ impl Appendix for Downtime {
                     && ctx.select(record.db)
                     && !ctx.open(&OwnedStr::new(record.key), Access::Inspect).exists();
                 if dropped {
-                    codec::append(&mut batch, &record);
-                }
-                if batch.len() >= BATCH_BYTES {
-                    defer(std::mem::take(&mut batch));
+                    batches.push(&record);
                 }
             }
             Ok(())
         })?;
-        if !batch.is_empty() {
-            defer(batch);
-        }
+        batches.finish();
         Ok(())
     }
 }

@@ -90,6 +90,7 @@ fn subscribe() {
     let classes = if server::has_key_events() { Class::GENERIC } else { redis70::CLASSES };
     hooks::subscribe_to_notifications::<Observer>(classes);
     hooks::subscribe_to_removals::<Observer>();
+    redis70::install();
     valkey_db::install();
     cluster::start_sweep();
 }

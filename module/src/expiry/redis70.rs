@@ -9,8 +9,8 @@ use ebbtide_core::time::UnixMillis;
 
 use super::{SCHEDULE, observer, removal};
 use crate::events::{self, Fate};
-use crate::host::hooks::Cause;
-use crate::host::{Class, Ctx, Global, Shared, Str, server};
+use crate::host::hooks::{Cause, Filter, FilteredCommand, Listener};
+use crate::host::{Class, Ctx, Flag, Global, Shared, Str, clock, server};
 use crate::settings;
 use crate::types::Value;
 
@@ -34,6 +34,27 @@ struct Unlinked {
 
 static UNLINKED: Shared<Option<Unlinked>> = Global::new(None);
 
+static COMMANDS: Filter = Filter::new();
+/// The running command sets a deadline, so if it deletes the key, that deadline has passed.
+/// `EXEC` hides its commands from a filter, so this is never so in a transaction.
+static SETTING_DEADLINE: Flag = Global::cell(false);
+
+struct Commands;
+
+impl Listener for Commands {
+    #[inline]
+    fn command_arrived(command: &FilteredCommand) {
+        let setters = ["EXPIRE", "PEXPIRE", "EXPIREAT", "PEXPIREAT", "GETEX"];
+        SETTING_DEADLINE.set(command.has(0, &setters));
+    }
+}
+
+pub(super) fn install() {
+    if !server::has_key_events() {
+        COMMANDS.enable::<Commands>();
+    }
+}
+
 pub fn own_value_unlinked(db: usize, name: &Str, value: Value<'_>) {
     if server::has_key_events() || observer::is_loading() {
         return;
@@ -41,7 +62,7 @@ pub fn own_value_unlinked(db: usize, name: &Str, value: Value<'_>) {
     let deadline = take_hint(db, name.bytes()).map_or(UnixMillis::NEVER, |hint| hint.deadline);
     let key_type = value.key_type();
     let is_empty = match value {
-        Value::Members(_, collection) => collection.members().count_live(server::now()) == 0,
+        Value::Members(_, collection) => collection.members().count_live(clock::now()) == 0,
         Value::Cache(entry) => entry.value().is_none(),
         _ => false,
     };
@@ -60,6 +81,7 @@ pub(super) fn notified(ctx: &Ctx, event: &[u8], name: &Str) {
     let cause = match event {
         b"expired" => Cause::Expired,
         b"evicted" => Cause::Evicted,
+        b"del" if SETTING_DEADLINE.get() => Cause::Expired,
         b"del" | b"rename_from" | b"move_from" => Cause::Deleted,
         b"set" | b"rename_to" | b"copy_to" | b"restore" => Cause::Overwritten,
         _ if event.ends_with(b"store") => Cause::Overwritten,
@@ -87,7 +109,7 @@ pub(super) fn notified(ctx: &Ctx, event: &[u8], name: &Str) {
     }
     // Writing here makes the server replicate the command that caused the notification. That is
     // harmless only if it was a write anyway, so other events wait for the timer.
-    if matches!(cause, Cause::Deleted | Cause::Overwritten) && !super::in_slice() {
+    if !matches!(event, b"expired" | b"evicted") && !super::in_slice() {
         events::write_raised(ctx);
     }
 }

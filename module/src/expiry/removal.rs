@@ -6,7 +6,7 @@ use super::{SCHEDULE, suspects};
 use crate::authority::Authority;
 use crate::events::{self, Fate, Subject, cluster};
 use crate::host::hooks::Cause;
-use crate::host::{Ctx, Flag, Global, Key, OwnedStr, Shared, Str, server};
+use crate::host::{Ctx, Flag, Global, Key, OwnedStr, Shared, Str, clock};
 use crate::types::{Value, waiters};
 use crate::{settings, stats};
 
@@ -45,7 +45,7 @@ pub(super) fn announce(
     cause: Cause,
     deadline: UnixMillis,
 ) -> Fate {
-    let (key, now) = (name.bytes(), server::now());
+    let (key, now) = (name.bytes(), clock::now());
     let fate = Fate::of(cause, deadline, now).of_value(&value, now);
     let has_due_members = match value {
         Value::Members(_, collection) => collection.members().earliest().is_due(now),

@@ -8,7 +8,7 @@
 use std::time::{Duration, Instant};
 
 use super::SCHEDULE;
-use crate::host::{Ctx, Flag, Global, OwnedStr, server};
+use crate::host::{Ctx, Flag, Global, OwnedStr, clock};
 use crate::settings;
 
 /// The server would need about 5 ms for this many.
@@ -33,7 +33,7 @@ pub(super) fn slice_ended(ctx: &Ctx, behind: bool) {
         Cycle::Running { counted_at }
             if wanted && counted_at.is_none_or(|at| at.elapsed() > COUNT_EVERY) =>
         {
-            let overdue = SCHEDULE.borrow_mut().total(|agenda| agenda.overdue(server::now()));
+            let overdue = SCHEDULE.borrow_mut().total(|agenda| agenda.overdue(clock::now()));
             if overdue >= STORM_KEYS && switch(ctx, "0") {
                 Cycle::Held { since: Instant::now() }
             } else {

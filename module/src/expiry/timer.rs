@@ -12,7 +12,7 @@ use super::{SCHEDULE, dropped_slots, observer, rescan, server_cycle, suspects};
 use crate::authority::Authority;
 use crate::events::{self, cluster};
 use crate::host::hooks::{Filter, FilteredCommand, Listener};
-use crate::host::{self, Ctx, Flag, Global, Shared, alarm, server};
+use crate::host::{self, Ctx, Flag, Global, Shared, alarm, clock};
 use crate::types::waiters;
 use crate::{settings, stats};
 
@@ -79,14 +79,14 @@ fn ring(ctx: &Ctx) {
         None => pacer::SLICE_US,
         Some(Turn::Work { budget_us }) => budget_us,
         Some(Turn::Clients { for_us }) => {
-            return alarm::set(Some(server::wall_clock_us() + for_us));
+            return alarm::set(Some(clock::wall_us() + for_us));
         }
     };
     stats::WAKEUPS.add(1);
     IN_SLICE.set(true);
     let next = host::guard(|| run_slice(ctx, budget_us));
     IN_SLICE.set(false);
-    match next.unwrap_or(Next::SleepUntil(server::now().plus(AFTER_PANIC_MS))) {
+    match next.unwrap_or(Next::SleepUntil(clock::now().plus(AFTER_PANIC_MS))) {
         Next::Backlog => {
             stats::SLICES_EXHAUSTED.add(1);
             CLIENTS.enable::<Clients>();
@@ -110,7 +110,7 @@ enum Next {
 
 fn run_slice(ctx: &Ctx, budget_us: u64) -> Next {
     observer::resume();
-    let (authority, now, strategy) = (Authority::of(ctx), server::now(), settings::strategy());
+    let (authority, now, strategy) = (Authority::of(ctx), clock::now(), settings::strategy());
     let visiting = authority.is_primary() && settings::ACTIVE_EXPIRE.get() == 1;
     let mut cycle = CYCLE.borrow_mut();
     let (cycle, rng) = cycle.get_or_insert_with(|| (Cycle::default(), rand::make_rng()));

@@ -41,7 +41,7 @@ struct Copies;
 impl Listener for Copies {
     #[inline]
     fn command_arrived(command: &FilteredCommand) {
-        if command.has(0, "COPY") && (command.has(3, "DB") || command.has(4, "DB")) {
+        if command.has(0, &["COPY"]) && (command.has(3, &["DB"]) || command.has(4, &["DB"])) {
             command.rename("EBB.COPY");
         }
     }

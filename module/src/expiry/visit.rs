@@ -11,7 +11,7 @@ use super::large_values::{self, LazyExpire, may_be_large};
 use super::observer::Deafness;
 use super::{SCHEDULE, reschedule, set_hint};
 use crate::events::{self, cluster};
-use crate::host::{Access, Ctx, OwnedStr, Str, server};
+use crate::host::{Access, Ctx, OwnedStr, Str, clock, server};
 use crate::types::{CACHE, Cached, Flavor, Members};
 use crate::{settings, stats};
 
@@ -81,7 +81,7 @@ impl<'a> Slice<'a> {
     pub(super) fn start(ctx: &'a Ctx) -> Self {
         Self {
             ctx,
-            now: server::now(),
+            now: clock::now(),
             started: Instant::now(),
             elapsed_us: 0,
             quick_visits_left: 0,

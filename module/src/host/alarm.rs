@@ -102,7 +102,7 @@ mod system {
 #[cfg(any(not(target_os = "linux"), feature = "portable-timer"))]
 mod system {
     use super::*;
-    use crate::host::server::wall_clock_us;
+    use crate::host::clock::wall_us;
 
     /// Longer waits are split, which keeps the server's arithmetic in range.
     const LONGEST_WAIT_MS: u64 = 3_600_000;
@@ -114,8 +114,8 @@ mod system {
     }
 
     pub fn set(at_us: Option<u64>) {
-        let wait_ms = at_us
-            .map(|at_us| at_us.saturating_sub(wall_clock_us()).div_ceil(1000).min(LONGEST_WAIT_MS));
+        let wait_ms =
+            at_us.map(|at_us| at_us.saturating_sub(wall_us()).div_ceil(1000).min(LONGEST_WAIT_MS));
         // SAFETY: the server keeps only the module and the callbacks, and checks the timer's id.
         unsafe {
             if let Some(timer) = WAITING.take() {

@@ -6,7 +6,7 @@ use std::ptr::{null, null_mut};
 
 use redis_module::raw;
 
-use super::{Ctx, OK, Str, check, guard};
+use super::{Ctx, OK, Str, check, clock, guard};
 
 /// An error reply, starting with its code.
 #[derive(Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ unsafe extern "C" fn enter<H: Handler>(
     let (ctx, args) = unsafe {
         (&*ctx.cast::<Ctx>(), std::slice::from_raw_parts(argv.add(1).cast(), argc as usize - 1))
     };
-    match guard(|| H::run(ctx, args)) {
+    match clock::at_one_instant(|| guard(|| H::run(ctx, args))) {
         Some(Ok(())) => {}
         Some(Err(Refusal(message))) => ctx.reply_error(&message),
         None => ctx.reply_error("ERR internal error in Ebbtide; see the server's log"),

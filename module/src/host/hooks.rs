@@ -234,11 +234,13 @@ impl Filter {
 pub struct FilteredCommand(*mut raw::RedisModuleCommandFilterCtx);
 
 impl FilteredCommand {
-    /// Whether the argument at `index` is the keyword `word`. The command's name is at 0.
-    pub fn has(&self, index: c_int, word: &str) -> bool {
+    /// Whether the argument at `index` is one of `words`, in any case. The command's name is at 0.
+    #[inline]
+    pub fn has(&self, index: c_int, words: &[&str]) -> bool {
         // SAFETY: the argument is null past the end, and otherwise live for this call.
         unsafe { api!(RedisModule_CommandFilterArgGet(self.0, index)).cast::<Str>().as_ref() }
-            .is_some_and(|arg| arg.is(word))
+            .map(Str::bytes)
+            .is_some_and(|arg| words.iter().any(|word| arg.eq_ignore_ascii_case(word.as_bytes())))
     }
 
     pub fn rename(&self, name: &str) {

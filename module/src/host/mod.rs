@@ -32,6 +32,7 @@ pub mod alarm;
 mod allocator;
 pub mod blocked;
 mod call;
+pub mod clock;
 pub mod command;
 pub mod config;
 mod context;
@@ -51,7 +52,8 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_int};
 use std::ops::Deref;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use redis_module::raw;
 
@@ -149,13 +151,12 @@ extern "C" fn RedisModule_OnLoad(ctx: &Ctx, _argv: *const &Str, argc: c_int) -> 
         crate::load(ctx)
     });
     match loaded {
-        Some(Ok(())) => OK,
-        Some(Err(cause)) => {
-            warn(&format!("Ebbtide cannot load: {cause}"));
-            ERR
-        }
-        None => ERR,
+        Some(Ok(())) => return OK,
+        Some(Err(cause)) => warn(&format!("Ebbtide cannot load: {cause}")),
+        None => {}
     }
+    server::detach();
+    ERR
 }
 
 /// Turns the status of a call made while loading into an error that names what was refused.

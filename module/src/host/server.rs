@@ -1,13 +1,10 @@
-//! What this server can do, and its clock.
+//! What this server can do.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::time::SystemTime;
 
-use ebbtide_core::time::UnixMillis;
 use redis_module::raw;
 
-use super::hooks::{Filter, FilteredCommand, Listener};
 use super::{Ctx, Flag, Flags, Global, OK};
 
 /// Valkey's `HANDLE_ATOMIC_SLOT_MIGRATION`, without which it refuses to migrate that way.
@@ -33,7 +30,7 @@ pub(super) fn attach(ctx: &Ctx) -> Result<(), String> {
     let (mut open_key, mut must_obey) = (null_mut::<c_void>(), None::<MustObey>);
     let open_modes = optional_api!(RedisModule_GetOpenKeyModesAll);
     // SAFETY: `GetApi` writes one function pointer, of the type that Valkey declares. A detached
-    // context lives until it is freed, which this one never is.
+    // context lives until it is freed, which only `detach` does.
     unsafe {
         if api!(RedisModule_GetApi(c"ValkeyModule_OpenKey".as_ptr(), (&raw mut open_key).cast()))
             == OK
@@ -53,6 +50,14 @@ pub(super) fn attach(ctx: &Ctx) -> Result<(), String> {
     MUST_OBEY.set(must_obey);
     CLUSTERED.set(ctx.flags().contains(Flags::CLUSTER));
     Ok(())
+}
+
+/// For a load that is refused.
+pub(super) fn detach() {
+    if let Some(ctx) = DETACHED.take() {
+        // SAFETY: the library is about to be unloaded, so nothing will use the context again.
+        unsafe { api!(RedisModule_FreeThreadSafeContext(ctx.raw())) }
+    }
 }
 
 /// A context for subscribing and for asking about the server, where a callback was given none.
@@ -105,50 +110,4 @@ pub fn can_access_slot(slot: impl FnOnce() -> u16) -> Option<bool> {
 pub fn cluster_node_id() -> Option<&'static [u8]> {
     // SAFETY: the id is null, or 40 bytes that live as long as the server.
     unsafe { Some(api!(RedisModule_GetMyClusterID()).cast::<[u8; 40]>().as_ref()?) }
-}
-
-/// The instant of the current command, script, transaction or timer slice.
-#[inline]
-pub fn now() -> UnixMillis {
-    UnixMillis(now_us() / 1000)
-}
-
-#[inline]
-pub fn now_us() -> u64 {
-    match optional_api!(RedisModule_CachedMicroseconds) {
-        // SAFETY: takes no arguments.
-        Some(cached) => (unsafe { cached() }) as u64,
-        None => FrozenClock::now_us(),
-    }
-}
-
-pub fn wall_clock_us() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as u64)
-}
-
-/// Redis 7.0 lends modules no frozen clock, so the first reading in a script or transaction is
-/// kept until the next command from outside one.
-struct FrozenClock;
-
-static FROZEN_US: Flag<Option<u64>> = Global::cell(None);
-static THAW: Filter = Filter::new();
-
-impl FrozenClock {
-    fn now_us() -> u64 {
-        if !flags().intersects(Flags::SCRIPT | Flags::MULTI) {
-            return wall_clock_us();
-        }
-        THAW.enable::<Self>();
-        let now_us = FROZEN_US.get().unwrap_or_else(wall_clock_us);
-        FROZEN_US.set(Some(now_us));
-        now_us
-    }
-}
-
-impl Listener for FrozenClock {
-    fn command_arrived(_: &FilteredCommand) {
-        if FROZEN_US.get().is_some() && !flags().contains(Flags::SCRIPT) {
-            FROZEN_US.set(None);
-        }
-    }
 }

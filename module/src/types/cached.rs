@@ -13,7 +13,7 @@ use super::{CACHE, wrong_type};
 use crate::authority::Authority;
 use crate::events::{self, Subject};
 use crate::host::command::Outcome;
-use crate::host::{Access, Class, Ctx, Flags, OpenKey, OwnedStr, Str, server};
+use crate::host::{Access, Class, Ctx, Flags, OpenKey, OwnedStr, Str, clock};
 use crate::{expiry, lazyfree, random, settings, stats};
 
 pub struct Cached<'a> {
@@ -59,7 +59,7 @@ impl<'a> Cached<'a> {
         if let Some(entry) = key.value_mut(&CACHE) {
             entry.follow_key(key_deadline);
         }
-        let mut cached = Self { ctx, name, key, now: server::now() };
+        let mut cached = Self { ctx, name, key, now: clock::now() };
         if cached.expire_due_value() {
             cached.commit(None);
             ctx.notify(Class::EXPIRED, c"expired", name);

@@ -18,7 +18,7 @@ use super::{Flavor, wrong_type};
 use crate::authority::Authority;
 use crate::events::{self, Subject};
 use crate::host::command::Outcome;
-use crate::host::{Access, Class, Ctx, OpenKey, OwnedStr, Str, server};
+use crate::host::{Access, Class, Ctx, OpenKey, OwnedStr, Str, clock};
 use crate::{expiry, lazyfree, settings, stats};
 
 /// The effort of one `EBB.REAP`, which keeps its argument far below what a replica accepts.
@@ -80,7 +80,7 @@ impl<'a> Members<'a> {
             None if key.exists() => return Err(wrong_type()),
             None => (UnixMillis::NEVER, 0),
         };
-        let (clock, authority) = (server::now(), OnceCell::new());
+        let (clock, authority) = (clock::now(), OnceCell::new());
         Ok(Self { ctx, name, flavor, clock, key, access, authority, known_earliest, known_len })
     }
 

@@ -8,7 +8,8 @@ use ebbtide_core::time::UnixMillis;
 
 use super::flavor::{ALL, Flavor};
 use super::{CACHE, Value};
-use crate::events::{cluster, downtime::Downtime};
+use crate::events::cluster;
+use crate::events::downtime::Downtime;
 use crate::host::datatype::{self, Stored};
 use crate::host::io::{Defrag, Digest, Io};
 use crate::host::{Ctx, OwnedStr, Str};

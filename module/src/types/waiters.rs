@@ -16,7 +16,7 @@ use crate::events::cluster;
 use crate::expiry;
 use crate::host::blocked::{Blocked, BlockedId, Waiting};
 use crate::host::command::Refusal;
-use crate::host::{Ctx, Global, OwnedStr, Shared, Str, server};
+use crate::host::{Ctx, Global, OwnedStr, Shared, Str, clock};
 
 /// A database and a key.
 type Place = (usize, Rc<[u8]>);
@@ -128,7 +128,7 @@ pub fn look_soon_everywhere() {
 
 /// The timer's look at the first queue whose time has come. False if there is none.
 pub fn serve_next(ctx: &Ctx) -> bool {
-    let due = ROOM.borrow().looks.first().filter(|(at, _)| at.is_due(server::now())).cloned();
+    let due = ROOM.borrow().looks.first().filter(|(at, _)| at.is_due(clock::now())).cloned();
     let Some((_, (db, name))) = due else {
         return false;
     };
@@ -147,7 +147,7 @@ pub fn serve(ctx: &Ctx, name: &Str) {
     if waiters.is_empty() {
         return;
     }
-    let now = server::now();
+    let now = clock::now();
     let free_at = match Authority::of(ctx) {
         Authority::Paused => Some(now.plus(expiry::PAUSE_POLL_MS)),
         Authority::Decides if cluster::accepts(ctx, name) => fetch_in_turn(ctx, name, &mut waiters),

@@ -12,6 +12,7 @@
 //! A counted B-tree of deadlines would count what is due in constant time. It was turned down for
 //! costing 60% more memory and twice the time on every write.
 
+mod layout;
 mod random;
 mod shard;
 mod trie;

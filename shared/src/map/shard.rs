@@ -1,13 +1,5 @@
-//! A shard: up to 128 unsorted entries in one allocation that fills a size class.
-//!
-//! ```text
-//! | header | tags     | ends      | deadlines       | records ...              |
-//!   16       slots × 1  slots × 2   slots × (4 or 8)  name length, name, value
-//! ```
-//!
-//! A lookup runs `memchr` over the tags, which are one byte of each name's hash. `ends` gives where
-//! each record stops. Deadlines are 32-bit offsets from a base in the header until they span more
-//! than 49 days, when the shard turns wide. That is 8 bytes of overhead an entry.
+//! A shard: up to 128 unsorted entries in one allocation that fills a size class, in the
+//! [layout](super::layout) of a few columns.
 //!
 //! A long entry lives in a box of its own, so that shifting records stays cheap. Its record is then
 //! [`BOXED`] and the length of its name.
@@ -16,6 +8,9 @@ use std::hint::black_box;
 use std::ops::Range;
 
 use super::Entry;
+use super::layout::{
+    BASE_AT, BASE_SHIFT, EARLIEST_AT, Extent, HEADER, LEN_AT, Layout, NARROW, SLOTS_AT, WIDTH_AT,
+};
 use crate::memory::{Relocator, size_class};
 use crate::time::UnixMillis;
 
@@ -24,17 +19,6 @@ pub(super) const MAX_ENTRIES: usize = 128;
 const MAX_INLINE: usize = 254;
 const BOXED: u8 = 255;
 const BOXED_RECORD: usize = 1 + size_of::<u32>();
-
-const HEADER: usize = 16;
-const LEN_AT: usize = 0;
-const SLOTS_AT: usize = 1;
-const WIDTH_AT: usize = 2;
-const BASE_AT: usize = 4;
-const EARLIEST_AT: usize = 8;
-/// The base drops this many low bits, so that it fits in four bytes.
-const BASE_SHIFT: u32 = 16;
-const NARROW: usize = 4;
-const WIDE: usize = 8;
 
 #[derive(Clone, Default)]
 pub(super) struct Shard {
@@ -46,86 +30,6 @@ pub(super) struct Shard {
 /// Name and value of each long entry, by its index. Other entries have an empty place here.
 #[derive(Clone, Default)]
 struct Boxed(Vec<Box<[u8]>>);
-
-/// What a shard must have room for.
-#[derive(Clone, Copy)]
-pub(super) struct Extent {
-    entries: usize,
-    record_bytes: usize,
-    /// The range of finite deadlines, reversed while there are none.
-    first: u64,
-    last: u64,
-}
-
-impl Extent {
-    pub(super) const NONE: Self = Self { entries: 0, record_bytes: 0, first: u64::MAX, last: 0 };
-
-    pub(super) fn add(&mut self, shard: &Shard, index: usize) {
-        self.entries += 1;
-        self.record_bytes += shard.span(shard.layout(), index).len();
-        self.cover(shard.deadline(index));
-    }
-
-    fn cover(&mut self, deadline: UnixMillis) {
-        if let Some(UnixMillis(ms)) = deadline.finite() {
-            (self.first, self.last) = (self.first.min(ms), self.last.max(ms));
-        }
-    }
-
-    /// The width and base of deadlines. The base leaves equal room before and after the range.
-    fn encoding(&self) -> (usize, u64) {
-        if self.first > self.last {
-            return (NARROW, 0);
-        }
-        let spare = u64::from(u32::MAX).saturating_sub(self.last - self.first);
-        let base = self.first.saturating_sub(spare / 2) >> BASE_SHIFT << BASE_SHIFT;
-        if self.last <= UnixMillis::LAST.0 && self.last - base < u64::from(u32::MAX) {
-            (NARROW, base)
-        } else {
-            (WIDE, 0)
-        }
-    }
-}
-
-/// The header, decoded.
-#[derive(Clone, Copy, Default)]
-struct Layout {
-    len: usize,
-    slots: usize,
-    width: usize,
-    base: u64,
-}
-
-impl Layout {
-    fn tag(self, index: usize) -> usize {
-        HEADER + index
-    }
-
-    fn end(self, index: usize) -> usize {
-        HEADER + self.slots + 2 * index
-    }
-
-    fn deadline(self, index: usize) -> usize {
-        HEADER + 3 * self.slots + self.width * index
-    }
-
-    fn records(self) -> usize {
-        self.deadline(self.slots)
-    }
-
-    fn can_encode(self, deadline: UnixMillis) -> bool {
-        self.width == WIDE
-            || deadline == UnixMillis::NEVER
-            || deadline.0.wrapping_sub(self.base) < u64::from(u32::MAX)
-    }
-
-    fn widen(self, offset: u32) -> UnixMillis {
-        match offset {
-            u32::MAX => UnixMillis::NEVER,
-            _ => UnixMillis(self.base + u64::from(offset)),
-        }
-    }
-}
 
 impl Shard {
     pub(super) fn with_room(extent: Extent) -> Self {
@@ -230,6 +134,11 @@ impl Shard {
             name_place.copy_from_slice(name);
             rest[..value.len()].copy_from_slice(value);
         }
+    }
+
+    /// Adds what an entry needs to `extent`, for a shard that is to adopt it.
+    pub(super) fn measure(&self, index: usize, extent: &mut Extent) {
+        extent.add(self.span(self.layout(), index).len(), self.deadline(index));
     }
 
     /// Moves in an entry of a shard that is about to be dropped.

@@ -1,6 +1,7 @@
 //! The trie over the shards. Each level takes the next three bits of a name's hash, lowest first.
 
-use super::shard::{Extent, MAX_ENTRIES, Shard};
+use super::layout::Extent;
+use super::shard::{MAX_ENTRIES, Shard};
 use super::{Entry, Sink, hash};
 use crate::memory::{Relocator, size_class};
 use crate::time::UnixMillis;
@@ -199,7 +200,7 @@ impl Node {
     #[cold]
     fn collapse(&mut self) {
         let mut extent = Extent::NONE;
-        self.each_entry(&mut |shard, index| extent.add(shard, index));
+        self.each_entry(&mut |shard, index| shard.measure(index, &mut extent));
         let mut merged = Shard::with_room(extent);
         self.each_entry(&mut |shard, index| merged.adopt(shard, index));
         *self = Self::Shard(merged);
@@ -219,7 +220,7 @@ fn split(full: &mut Shard, depth: u32) -> Node {
         std::array::from_fn(|index| digit(hash(full.entry(index).name), depth));
     let mut extents = [Extent::NONE; FANOUT];
     for (index, home) in homes.into_iter().enumerate() {
-        extents[home].add(full, index);
+        full.measure(index, &mut extents[home]);
     }
     let mut shards = extents.map(Shard::with_room);
     for (index, home) in homes.into_iter().enumerate() {

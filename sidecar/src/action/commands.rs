@@ -3,15 +3,14 @@
 //! The check and the commands are one script wherever the server allows. What a script cannot reach
 //! (another slot, or another script) runs just after the check.
 
-use ebbtide_core::{event::Reason, slot};
+use ebbtide_core::event::Reason;
+use ebbtide_core::slot;
 use redis::{Cmd, RedisError, RedisResult};
 
 use super::{Failure, Outcome, Success, Verdict};
-use crate::{
-    deployment::{Deployment, Mode, Script},
-    event::Event,
-    rule::{Arguments, Commands, Rule, runs_script},
-};
+use crate::deployment::{Deployment, Mode, Script};
+use crate::event::Event;
+use crate::rule::{Arguments, Commands, Rule, runs_script};
 
 static GUARDED: Script = Script::new(include_str!("commands.lua"));
 

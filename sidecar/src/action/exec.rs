@@ -1,26 +1,20 @@
 //! The `exec` action: a program, with the event on its standard input.
 
-use std::{
-    ffi::OsStr,
-    io,
-    os::unix::ffi::OsStrExt,
-    process::{ExitStatus, Stdio},
-    time::Duration,
-};
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    process::{Child, ChildStderr, Command},
-    time::timeout,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::time::timeout;
 
 use super::{Failure, Outcome, Success, Verdict, write_json};
-use crate::{
-    event::Event,
-    rule::{Rule, render_program},
-    template::Template,
-};
+use crate::event::Event;
+use crate::rule::{Rule, render_program};
+use crate::template::Template;
 
 /// `EX_DATAERR` of sysexits.h: the input itself is wrong.
 const REJECTED: i32 = 65;

@@ -3,27 +3,22 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::{
-    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
-    header::{RETRY_AFTER, USER_AGENT},
-};
+use http::header::{RETRY_AFTER, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::RootCertStore;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Failure, Verdict};
-use crate::{
-    config::ConfigError,
-    rule::{Endpoint, Limits},
-    template::Scope,
-    tls,
-};
+use crate::config::ConfigError;
+use crate::rule::{Endpoint, Limits};
+use crate::template::Scope;
+use crate::tls;
 
 /// A longer `Retry-After` is more likely a mistake than a plan.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);

@@ -1,15 +1,14 @@
 //! The `log` action: JSON Lines.
 
-use std::{
-    fs::File,
-    io::{self, Write},
-    os::unix::fs::{FileExt, OpenOptionsExt},
-    path::Path,
-    sync::Arc,
-};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
 
 use super::{Failure, Outcome, Success, write_json};
-use crate::{event::Event, rule::Rule};
+use crate::event::Event;
+use crate::rule::Rule;
 
 pub struct Logger {
     /// Standard output if there is none.
@@ -18,8 +17,7 @@ pub struct Logger {
 
 impl Logger {
     pub fn new(file: Option<&Path>) -> Self {
-        let file = file.map(Arc::from);
-        Self { file }
+        Self { file: file.map(Arc::from) }
     }
 
     pub async fn write(&self, rule: &Rule, events: &[&Event]) -> Outcome {

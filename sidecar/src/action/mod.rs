@@ -11,14 +11,15 @@ use std::time::Duration;
 
 use redis::RedisError;
 
-use self::{commands::Commander, log::Logger, refresh::Refresher, webhook::Poster};
-use crate::{
-    config::ConfigError,
-    deployment::Deployment,
-    event::Event,
-    rule::{Action, Rule},
-    template::{RenderError, Template},
-};
+use self::commands::Commander;
+use self::log::Logger;
+use self::refresh::Refresher;
+use self::webhook::Poster;
+use crate::config::ConfigError;
+use crate::deployment::Deployment;
+use crate::event::Event;
+use crate::rule::{Action, Rule};
+use crate::template::{RenderError, Template};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Success {

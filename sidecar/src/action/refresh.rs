@@ -3,20 +3,17 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ebbtide_core::{
-    event::{KeyType, Reason},
-    slot,
-};
+use ebbtide_core::event::{KeyType, Reason};
+use ebbtide_core::slot;
 use http::{Method, Request, StatusCode};
 use redis::{Value, cmd};
 
-use super::{Failure, Outcome, Success, Verdict, http::Http};
-use crate::{
-    config::ConfigError,
-    deployment::{Deployment, Script},
-    event::Event,
-    rule::{Limits, Refresh, Rule},
-};
+use super::http::Http;
+use super::{Failure, Outcome, Success, Verdict};
+use crate::config::ConfigError;
+use crate::deployment::{Deployment, Script};
+use crate::event::Event;
+use crate::rule::{Limits, Refresh, Rule};
 
 /// Time to store the body, on top of the time that the origin may take.
 const LEASE_MARGIN: Duration = Duration::from_secs(1);

@@ -1,15 +1,16 @@
 //! The `webhook` action: a POST of the event, signed as Standard Webhooks prescribes.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{HeaderName, HeaderValue, Method, header::CONTENT_TYPE};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::header::CONTENT_TYPE;
+use http::{HeaderName, HeaderValue, Method};
 use ring::hmac;
 
-use super::{Outcome, Success, http::Http, write_json};
-use crate::{
-    config::{ConfigError, External},
-    event::{Event, EventId, now_ms},
-    rule::{Limits, Rule, Webhook},
-};
+use super::http::Http;
+use super::{Outcome, Success, write_json};
+use crate::config::{ConfigError, External};
+use crate::event::{Event, EventId, now_ms};
+use crate::rule::{Limits, Rule, Webhook};
 
 const ID: HeaderName = HeaderName::from_static("webhook-id");
 const TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");

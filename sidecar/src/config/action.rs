@@ -1,24 +1,21 @@
 //! A rule's action, with every template checked against what the rule can supply.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use ebbtide_core::jitter::Jitter;
 use http::{HeaderName, HeaderValue};
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
-};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::{
-    External, Result, Source, Text,
-    external::Setting,
-    values::{Count, Parsed, Size, Span},
-};
-use crate::{
-    rule::{Action, Commands, Endpoint, Refresh, Webhook, runs_script},
-    template::{Template, UrlTemplate, Variable},
-};
+use super::external::Setting;
+use super::values::{Count, Parsed, Size, Span};
+use super::{External, Result, Source, Text};
+use crate::rule::{Action, Commands, Endpoint, Refresh, Webhook, runs_script};
+use crate::template::{Template, UrlTemplate, Variable};
 
 /// Programs whose `-c` argument is code.
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "fish"];

@@ -1,6 +1,7 @@
 //! Secrets and certificates, which a config names but does not hold.
 
-use std::{fmt, path::PathBuf};
+use std::fmt;
+use std::path::PathBuf;
 
 use toml::Spanned;
 

@@ -9,27 +9,25 @@ mod redis;
 mod rule;
 mod values;
 
-use std::{
-    collections::HashSet,
-    fmt,
-    fs::File,
-    io::Read,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::Path,
-    str::FromStr,
-    time::Duration,
-};
+use std::collections::HashSet;
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use self::external::External;
+pub use self::redis::{RedisConfig, Seeds, Source};
 use self::values::{Parsed, Span};
-pub use self::{
-    external::External,
-    redis::{RedisConfig, Seeds, Source},
-};
-use crate::{action::Performer, deployment::Deployment, rule::Rule};
+use crate::action::Performer;
+use crate::deployment::Deployment;
+use crate::rule::Rule;
 
 /// The config of a command that names none.
 pub const DEFAULT_FILE: &str = "ebbtide.toml";

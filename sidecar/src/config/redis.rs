@@ -6,7 +6,9 @@ use redis::{ConnectionAddr, ConnectionInfo, ProtocolVersion, RedisConnectionInfo
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{ConfigError, External, Result, Text, URL_VARIABLE, external::Setting, values::Parsed};
+use super::external::Setting;
+use super::values::Parsed;
+use super::{ConfigError, External, Result, Text, URL_VARIABLE};
 use crate::deployment::Node;
 
 const SENTINEL_PORT: u16 = 26379;

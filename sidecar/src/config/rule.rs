@@ -2,18 +2,14 @@
 
 use std::time::Duration;
 
-use ebbtide_core::{
-    event::{RESERVED_PREFIX, Reason},
-    glob::Glob,
-};
+use ebbtide_core::event::{RESERVED_PREFIX, Reason};
+use ebbtide_core::glob::Glob;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{
-    Result, Source, Text,
-    action::{self, Context, LogTable, RefreshTable, WebhookTable, Words},
-    values::{Count, Span},
-};
+use super::action::{self, Context, LogTable, RefreshTable, WebhookTable, Words};
+use super::values::{Count, Span};
+use super::{Result, Source, Text};
 use crate::rule::{Action, Limits, Rule};
 
 /// Enough events to a write that the system call's cost vanishes.

@@ -1,8 +1,11 @@
 //! Values that check themselves as they are read, so that TOML's parser can name their line.
 
-use std::{fmt::Display, str::FromStr, time::Duration};
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 /// Longer spans are typos, and could overflow a clock.
 const MAX_SPAN: Duration = Duration::from_secs(365 * 24 * 3600);

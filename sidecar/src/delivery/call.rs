@@ -1,18 +1,18 @@
 //! One call of a rule's action, and what follows from its outcome.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use redis::RedisResult;
 use tokio::time::Instant;
 
-use super::{Inbox, Job, pace::backoff};
-use crate::{
-    action::{Failure, Performer, Success, Verdict},
-    dead::DeadLetter,
-    deployment::Deployment,
-    event::{Event, now_ms},
-    throttle::Throttle,
-};
+use super::pace::backoff;
+use super::{Inbox, Job};
+use crate::action::{Failure, Performer, Success, Verdict};
+use crate::dead::DeadLetter;
+use crate::deployment::Deployment;
+use crate::event::{Event, now_ms};
+use crate::throttle::Throttle;
 
 /// One event, or a batch. Never empty while it is queued.
 pub struct Call {
@@ -69,8 +69,7 @@ impl Caller {
             && let Err(error) = Box::pin(fetch_events(&mut call.jobs)).await
         {
             self.log_redis("cannot fetch events for a retry", &error);
-            let for_at_least = Duration::ZERO;
-            return retry(Evidence::Down { for_at_least }, [call], wait);
+            return retry(Evidence::Down { for_at_least: Duration::ZERO }, [call], wait);
         }
         let events: Vec<&Event> = call.jobs.iter().filter_map(|job| job.event.as_deref()).collect();
         if events.is_empty() {
@@ -156,8 +155,7 @@ impl Caller {
 }
 
 fn done(evidence: Evidence) -> Report {
-    let retries = Vec::new();
-    Report { evidence, retries }
+    Report { evidence, retries: Vec::new() }
 }
 
 fn retry(evidence: Evidence, calls: impl IntoIterator<Item = Call>, wait: Duration) -> Report {
@@ -167,8 +165,7 @@ fn retry(evidence: Evidence, calls: impl IntoIterator<Item = Call>, wait: Durati
         call.jobs.shrink_to_fit();
         (due, call)
     });
-    let retries = shelved.collect();
-    Report { evidence, retries }
+    Report { evidence, retries: shelved.collect() }
 }
 
 /// Drops the jobs that need no call any more, as when another sidecar has settled them.

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{
-    mpsc::{self, UnboundedReceiver, UnboundedSender},
-    watch,
-};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::watch;
 
 use super::Job;
-use crate::{metrics::RuleMetrics, rule::Rule};
+use crate::metrics::RuleMetrics;
+use crate::rule::Rule;
 
 /// Fresh events held while the handler seems down, so that a probe can get past a run of bad ones.
 const PROBING_WINDOW: usize = 1024;

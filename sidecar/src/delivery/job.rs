@@ -1,15 +1,14 @@
 //! One event on its way through one rule.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{
-    entry::EntryId,
-    event::{Event, now_ms},
-    rule::Limits,
-    source::Feed,
-};
+use crate::entry::EntryId;
+use crate::event::{Event, now_ms};
+use crate::rule::Limits;
+use crate::source::Feed;
 
 /// An event that is older than `retry_for` when it is picked up still gets this long, or
 /// `retry_for` if that is less. A sidecar that starts before its handler must not bury its backlog.

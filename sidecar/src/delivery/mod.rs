@@ -11,27 +11,25 @@ mod inbox;
 mod job;
 mod pace;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::{
-    sync::mpsc::UnboundedReceiver,
-    task::{JoinError, JoinSet},
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    breaker::{Admission, Breaker, Lane},
-    call::{Call, Caller, Evidence, Report},
-    inbox::Arrival,
-    pace::Pace,
-};
-pub use self::{inbox::Inbox, job::Job};
-use crate::{action::Performer, deployment::Deployment, metrics::RuleMetrics, rule::Rule};
+use self::breaker::{Admission, Breaker, Lane};
+use self::call::{Call, Caller, Evidence, Report};
+use self::inbox::Arrival;
+pub use self::inbox::Inbox;
+pub use self::job::Job;
+use self::pace::Pace;
+use crate::action::Performer;
+use crate::deployment::Deployment;
+use crate::metrics::RuleMetrics;
+use crate::rule::Rule;
 
 /// Keeps a batch's body under the 1 MB that many servers accept by default.
 const MAX_BATCH_BYTES: usize = 512 << 10;

@@ -1,15 +1,15 @@
 //! One node's view of its cluster.
 //!
 //! `CLUSTER SLOTS` gives the endpoints that clients should use, but leaves out primaries without
-//! slots and idle replicas, so `CLUSTER NODES` completes it. `CLUSTER SHARDS` would do both, but is
-//! missing from the Redis 6 that managed services still run.
+//! slots and idle replicas, so `CLUSTER NODES` completes it.
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use redis::{FromRedisValue, Value, cmd};
 
-use super::{Mode, Node, Topology, pool::Pool};
+use super::pool::Pool;
+use super::{Mode, Node, Topology};
 
 pub(super) async fn describe(pool: &Pool, guide: &Node) -> Result<Topology> {
     let ranges: Vec<Vec<Value>> = pool.query(guide, cmd("CLUSTER").arg("SLOTS")).await?;

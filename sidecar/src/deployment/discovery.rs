@@ -1,11 +1,13 @@
 //! Finding the primaries, from the URL's addresses and from those learnt since.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use redis::cmd;
 
-use super::{Info, Mode, Node, Topology, cluster, pool::Pool};
+use super::pool::Pool;
+use super::{Info, Mode, Node, Topology, cluster};
 use crate::config::Seeds;
 
 /// The longest chain of replicas that is followed to its primary.

@@ -1,6 +1,7 @@
 //! The reply to `INFO`.
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use redis::{FromRedisValue, ParsingError, Value};
 

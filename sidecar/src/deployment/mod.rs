@@ -10,27 +10,22 @@ mod pool;
 mod script;
 mod topology;
 
-use std::{
-    sync::{Arc, RwLock},
-    time::Duration,
-};
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
 
 use anyhow::Context;
+use redis::aio::MultiplexedConnection;
 use redis::{
     Client, Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind, Value,
-    aio::MultiplexedConnection,
 };
-use tokio::{sync::Mutex, time::Instant};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
-use self::{
-    discovery::Discovery,
-    pool::{Dialer, Pool},
-};
-pub use self::{
-    info::Info,
-    script::Script,
-    topology::{Mode, Node, Topology},
-};
+use self::discovery::Discovery;
+pub use self::info::Info;
+use self::pool::{Dialer, Pool};
+pub use self::script::Script;
+pub use self::topology::{Mode, Node, Topology};
 use crate::config::{ConfigError, RedisConfig};
 
 /// A server that takes longer than this is treated as gone.

@@ -1,23 +1,22 @@
 //! One multiplexed connection to each node.
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, Shared},
-};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, FromRedisValue,
     IntoConnectionInfo, RedisConnectionInfo, RedisResult, TlsCertificates, Value,
-    aio::MultiplexedConnection, io::tcp::TcpSettings,
 };
 use tokio::time::Instant;
 
 use super::Node;
-use crate::{
-    config::{ConfigError, External, RedisConfig},
-    tls,
-};
+use crate::config::{ConfigError, External, RedisConfig};
+use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A connection unused for this long is not trusted: its node may have left, or have hung up.

@@ -1,6 +1,9 @@
 //! Which nodes there are, and which of them has a key.
 
-use std::{fmt, ops::RangeInclusive, path::Path, sync::Arc};
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
 
 use ebbtide_core::slot;
 
@@ -13,8 +16,7 @@ pub enum Node {
 
 impl Node {
     pub fn tcp(host: &str, port: u16) -> Self {
-        let host = host.into();
-        Self::Tcp { host, port }
+        Self::Tcp { host: host.into(), port }
     }
 
     /// A node that this one named. One that does not know its own host leaves it blank.

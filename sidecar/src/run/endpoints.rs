@@ -1,18 +1,22 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::{convert::Infallible, future::ready, sync::Arc, time::Duration};
+use std::convert::Infallible;
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
-use hyper::{server::conn::http1, service::service_fn};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::{
-    net::TcpListener,
-    sync::Semaphore,
-    time::{sleep, timeout},
-};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 
-use crate::{config::Listen, metrics::Metrics};
+use crate::config::Listen;
+use crate::metrics::Metrics;
 
 /// With the timeout, this keeps idle clients from using up the descriptors that delivery needs.
 const MAX_CONNECTIONS: usize = 64;

@@ -3,26 +3,25 @@
 mod endpoints;
 mod logging;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use redis::{ErrorKind, RedisError};
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    sync::Notify,
-    task::JoinSet,
-    time::timeout,
-};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    action::Performer,
-    config::{Config, ConfigError, Source},
-    delivery::Dispatcher,
-    deployment::Deployment,
-    metrics::{Metrics, Part},
-    source::{Context, Keeper, audit, keyspace},
-};
+use crate::action::Performer;
+use crate::config::{Config, ConfigError, Source};
+use crate::delivery::Dispatcher;
+use crate::deployment::Deployment;
+use crate::metrics::{Metrics, Part};
+use crate::source::{Context, Keeper, audit, keyspace};
 
 const BAD_CONFIG: u8 = 2;
 /// For the last acknowledgements. Without them, some events are delivered again.

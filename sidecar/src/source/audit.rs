@@ -1,19 +1,15 @@
 //! Watches every node's settings, and the events that the primaries had to drop.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::Context;
-use crate::{
-    deployment::Node,
-    metrics::Part,
-    settings::{self, NodeReport, Problem, ProblemKind, Role},
-};
+use crate::deployment::Node;
+use crate::metrics::Part;
+use crate::settings::{self, NodeReport, Problem, ProblemKind, Role};
 
 const PERIOD: Duration = Duration::from_secs(5);
 /// While a rule can get no events, so that the fix is soon confirmed.

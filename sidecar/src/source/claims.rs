@@ -4,20 +4,16 @@
 //! Only entries held here are renewed, so one whose reply was lost on the way falls idle, and is
 //! taken over like those of a sidecar that died.
 
-use std::{
-    collections::HashSet,
-    sync::{Mutex, MutexGuard},
-    time::Duration,
-};
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, RedisResult, cmd};
 use tokio::sync::Notify;
 
 use super::{Context, upkeep};
-use crate::{
-    deployment::{Deployment, Script},
-    entry::{Entry, EntryId},
-};
+use crate::deployment::{Deployment, Script};
+use crate::entry::{Entry, EntryId};
 
 /// Ids in one command: about a millisecond of the server's time.
 const CHUNK: usize = 500;

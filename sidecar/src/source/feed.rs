@@ -2,22 +2,21 @@
 //!
 //! Commands are routed by the stream's name, so a feed follows it through failovers and migrations.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use redis::{RedisError, RedisResult, cmd};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
-use super::{Context, claims::Claims, report_gap};
-use crate::{
-    delivery::{Inbox, Job},
-    deployment::{Deployment, RESPONSE_TIMEOUT},
-    entry::{Entry, EntryId, Read},
-    event::{Event, now_ms},
-    throttle::Throttle,
-};
+use super::claims::Claims;
+use super::{Context, report_gap};
+use crate::delivery::{Inbox, Job};
+use crate::deployment::{Deployment, RESPONSE_TIMEOUT};
+use crate::entry::{Entry, EntryId, Read};
+use crate::event::{Event, now_ms};
+use crate::throttle::Throttle;
 
 /// How long a read blocks before it looks at the topology again.
 const BLOCK: Duration = Duration::from_secs(1);

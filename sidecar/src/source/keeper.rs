@@ -3,30 +3,25 @@
 //! Each round starts from what the servers say and makes it so, with no memory of what should have
 //! happened. That one path handles start-up, failover, resharding, eviction and `FLUSHALL`.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
 use futures_util::future::join_all;
 use redis::cmd;
-use tokio::{
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
-use super::{Context, Feed, neglect::Neglect, report_gap, upkeep};
-use crate::{
-    config::Source,
-    dead,
-    deployment::Node,
-    metrics::Part,
-    rule::GROUP_PREFIX,
-    streams::{self, StreamState},
-    throttle::Throttle,
-};
+use super::neglect::Neglect;
+use super::{Context, Feed, report_gap, upkeep};
+use crate::config::Source;
+use crate::dead;
+use crate::deployment::Node;
+use crate::metrics::Part;
+use crate::rule::GROUP_PREFIX;
+use crate::streams::{self, StreamState};
+use crate::throttle::Throttle;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// Between rounds when something is wrong, and so the delay that the sidecar adds to a failover.

@@ -2,12 +2,10 @@
 //!
 //! Redis keeps nothing for a subscriber that is away, so every break is reported as a gap.
 
-use std::{
-    collections::{HashMap, HashSet},
-    convert::Infallible,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use ebbtide_core::event::{Omitted, RESERVED_PREFIX, Reason};
@@ -16,13 +14,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Context, report_gap};
-use crate::{
-    delivery::Job,
-    deployment::{Node, RESPONSE_TIMEOUT},
-    event::{Event, now_ms},
-    metrics::Part,
-    throttle::Throttle,
-};
+use crate::delivery::Job;
+use crate::deployment::{Node, RESPONSE_TIMEOUT};
+use crate::event::{Event, now_ms};
+use crate::metrics::Part;
+use crate::throttle::Throttle;
 
 /// Between looks at the known topology, and between attempts to subscribe.
 const PERIOD: Duration = Duration::from_millis(100);

@@ -12,13 +12,18 @@ pub mod keyspace;
 mod neglect;
 mod upkeep;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-pub use self::{feed::Feed, keeper::Keeper};
-use crate::{config::Source, delivery::Inbox, deployment::Deployment, metrics::Metrics};
+pub use self::feed::Feed;
+pub use self::keeper::Keeper;
+use crate::config::Source;
+use crate::delivery::Inbox;
+use crate::deployment::Deployment;
+use crate::metrics::Metrics;
 
 /// What all sources share.
 pub struct Context {

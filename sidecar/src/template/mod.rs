@@ -12,7 +12,8 @@ use std::fmt;
 
 use percent_encoding::{AsciiSet, percent_encode};
 
-pub use self::{scope::Scope, url::UrlTemplate};
+pub use self::scope::Scope;
+pub use self::url::UrlTemplate;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Template(Vec<Part>);

@@ -1,9 +1,13 @@
 //! What the variables stand for, given one event.
 
-use std::{borrow::Cow, cell::OnceCell, collections::HashMap};
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::HashMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use ebbtide_core::{event::Encoding, glob::Glob};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ebbtide_core::event::Encoding;
+use ebbtide_core::glob::Glob;
 use serde_json::value::RawValue;
 
 use super::{RenderError, Step, Variable};

@@ -1,7 +1,5 @@
-use ebbtide_core::{
-    event::{Encoding, Reason},
-    glob::Glob,
-};
+use ebbtide_core::event::{Encoding, Reason};
+use ebbtide_core::glob::Glob;
 
 use super::*;
 use crate::event::Event;

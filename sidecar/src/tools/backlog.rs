@@ -1,20 +1,19 @@
 //! What waits in the event streams, summed over all primaries.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::future::{join_all, try_join, try_join_all};
 use redis::{RedisResult, Value, cmd};
 use serde::Serialize;
 
-use crate::{
-    dead,
-    deployment::Deployment,
-    entry::EntryId,
-    event::now_ms,
-    rule::{GROUP_PREFIX, Rule},
-    streams::{self, EventStream},
-};
+use crate::dead;
+use crate::deployment::Deployment;
+use crate::entry::EntryId;
+use crate::event::now_ms;
+use crate::rule::{GROUP_PREFIX, Rule};
+use crate::streams::{self, EventStream};
 
 /// A sidecar with work to do is heard from every few seconds.
 pub const SILENCE: Duration = Duration::from_secs(30);

@@ -1,26 +1,19 @@
 //! `ebbtide check`.
 
-use std::{
-    ffi::OsString,
-    io::{self, Write},
-};
+use std::ffi::OsString;
+use std::io::{self, Write};
 
 use anyhow::Context;
 use ebbtide_core::event::{KeyType, RESERVED_PREFIX, Reason};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{
-    Result, Verdict,
-    target::ConfigFile,
-    text::{self, counted, printable},
-    usage,
-};
-use crate::{
-    config::Config,
-    event::{Event, now_ms},
-    rule::{Arguments, Plan, Request, Rule},
-};
+use super::target::ConfigFile;
+use super::text::{self, counted, printable};
+use super::{Result, Verdict, usage};
+use crate::config::Config;
+use crate::event::{Event, now_ms};
+use crate::rule::{Arguments, Plan, Request, Rule};
 
 /// Validate a config, and show what a key's expiry would trigger
 ///

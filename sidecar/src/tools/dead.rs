@@ -1,26 +1,21 @@
 //! `ebbtide dead`.
 
-use std::{
-    ffi::OsString,
-    io::{self, Write},
-};
+use std::ffi::OsString;
+use std::io::{self, Write};
 
 use anyhow::{anyhow, ensure};
-use ebbtide_core::{event::field, glob::Glob};
+use ebbtide_core::event::field;
+use ebbtide_core::glob::Glob;
 use redis::{RedisResult, cmd};
 use serde_json::json;
 
-use super::{
-    Result, Verdict,
-    backlog::{self, Backlog},
-    target::{Connected, Target},
-    text::{self, counted, printable},
-};
-use crate::{
-    dead::{self, DeadLetter},
-    deployment::Deployment,
-    entry::{Entry, EntryId},
-};
+use super::backlog::{self, Backlog};
+use super::target::{Connected, Target};
+use super::text::{self, counted, printable};
+use super::{Result, Verdict};
+use crate::dead::{self, DeadLetter};
+use crate::deployment::Deployment;
+use crate::entry::{Entry, EntryId};
 
 /// Entries in one reply. Each may hold a megabyte.
 const PAGE: usize = 200;

@@ -1,17 +1,17 @@
 //! `ebbtide health`, so that an image needs no HTTP client for its health check.
 
-use std::{
-    io::{self, Write},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    time::Duration,
-};
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use http_body_util::Empty;
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 
-use super::{Result, Verdict, target::ConfigFile, usage};
+use super::target::ConfigFile;
+use super::{Result, Verdict, usage};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 

@@ -13,10 +13,8 @@ mod target;
 mod text;
 mod top;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
+use std::process::ExitCode;
 
 use clap::CommandFactory;
 

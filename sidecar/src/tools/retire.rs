@@ -6,14 +6,12 @@ use anyhow::{Context, anyhow};
 use redis::cmd;
 use serde_json::json;
 
-use super::{
-    Result, Verdict,
-    backlog::{self, Backlog, SILENCE},
-    target::{Connected, Target},
-    text::{self, counted},
-    usage,
-};
-use crate::{dead, rule::GROUP_PREFIX};
+use super::backlog::{self, Backlog, SILENCE};
+use super::target::{Connected, Target};
+use super::text::{self, counted};
+use super::{Result, Verdict, usage};
+use crate::dead;
+use crate::rule::GROUP_PREFIX;
 
 /// Drop the consumer group of a rule that no longer runs, so that trimming resumes
 ///

@@ -1,18 +1,14 @@
 //! Which config a command reads, and which servers it talks to.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::env;
+use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 
 use super::{Result, usage};
-use crate::{
-    config::{Config, DEFAULT_FILE, RedisConfig, Source, URL_VARIABLE},
-    deployment::{Deployment, Mode},
-    rule::Rule,
-};
+use crate::config::{Config, DEFAULT_FILE, RedisConfig, Source, URL_VARIABLE};
+use crate::deployment::{Deployment, Mode};
+use crate::rule::Rule;
 
 #[derive(Debug, clap::Args)]
 pub struct ConfigFile {

@@ -1,10 +1,8 @@
 //! Keys, numbers and spans of time, as a terminal or a script should get them.
 
-use std::{
-    fmt::Write as _,
-    io::{self, Write},
-    time::{Duration, UNIX_EPOCH},
-};
+use std::fmt::Write as _;
+use std::io::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 use indicatif::HumanCount;
 use serde::Serialize;

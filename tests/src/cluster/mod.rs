@@ -7,8 +7,10 @@ use std::ops::RangeInclusive;
 use ebbtide_core::slot::{self, SLOTS};
 
 use crate::event::exactly;
-use crate::{Cmd, Event, Info, Options, PATIENCE, Port, Reply, Server};
-use crate::{cmd, wait_for, wait_until, wait_within};
+use crate::{
+    Cmd, Event, Info, Options, PATIENCE, Port, Reply, Server, cmd, wait_for, wait_until,
+    wait_within,
+};
 
 pub struct Cluster {
     /// The primaries that it started with, then their replicas, then nodes added later.

@@ -12,8 +12,10 @@ pub use options::Options;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tempfile::TempDir;
 
-use crate::{Arg, Binary, Client, Cmd, Info, PATIENCE, Port, Process, Reply, Signal};
-use crate::{cmd, wait_for, wait_within};
+use crate::{
+    Arg, Binary, Client, Cmd, Info, PATIENCE, Port, Process, Reply, Signal, cmd, wait_for,
+    wait_within,
+};
 
 const CONFIGURATION: &str = "server.conf";
 /// What a log holds after the server has crashed, or the module has caught a panic.

@@ -4,8 +4,10 @@
 //! `# 2 seconds later` lets that time pass.
 
 use std::io::{Seek, Write};
+use std::mem;
 use std::process::Command;
-use std::{mem, thread::sleep, time::Duration};
+use std::thread::sleep;
+use std::time::Duration;
 
 use ebbtide_core::glob::Glob;
 use ebbtide_tests::{PATIENCE, Server, wait_within};

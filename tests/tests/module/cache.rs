@@ -198,3 +198,11 @@ fn an_entry_that_no_pattern_matches_is_removed_on_time_after_expire_shortens_it(
     wait_until("the entry is removed", || server.run("DBSIZE") == 0);
     assert_eq!(server.stat("ebb_expired_keys"), 1);
 }
+
+#[test]
+fn an_entry_that_no_pattern_matches_is_removed_on_time_after_losing_its_ttl_and_getting_another() {
+    let server = Server::start();
+    server.run("DEBUG SET-ACTIVE-EXPIRE 0");
+    server.pipeline(["EBB.SET k v EX 10000", "PERSIST k", "PEXPIRE k 200"]);
+    wait_until("the entry is removed", || server.run("DBSIZE") == 0);
+}

@@ -246,22 +246,30 @@ fn the_servers_own_cycle_writes_the_event_too() {
 #[test]
 fn moving_a_keys_deadline_into_the_past_is_an_expiry() {
     let server = held().start();
-    if !server.binary().at_least(7, 2) {
-        skip!("{} reports this to modules as a plain DEL", server.binary());
-    }
-    for command in ["PEXPIREAT k 1", "EXPIRE k 0", "EXPIRE k -5", "GETEX k PXAT 1"] {
+    let replica = server.replica();
+    let script = cmd!["EVAL", "redis.call('pexpire', 'k', 0)", 0];
+    let commands = ["PEXPIREAT k 1", "EXPIRE k 0", "expire k -5", "GETEX k PXAT 1"].map(Cmd::from);
+    for command in commands.iter().chain([&script]) {
         for create in ["SET k v", "SET k v EX 1000"] {
             server.multi(["DEL ebb:events", create]);
             server.run(command);
             let events = all_events(&server);
-            assert_eq!(subjects(&events), ["k"], "{create}; {command}");
+            assert_eq!(subjects(&events), ["k"], "{create}; {command:?}");
             assert_captured(&events[0], "v");
-            assert!(
-                events[0].deadline() <= events[0].fired_at(),
-                "{create}; {command}: {events:?}"
-            );
+            assert!(events[0].deadline() <= events[0].fired_at(), "{command:?}: {events:?}");
         }
     }
+    replica.assert_mirrors(&server);
+}
+
+#[test]
+fn a_collection_whose_deadline_is_moved_into_the_past_has_one_event_and_a_del_after_it_none() {
+    let server = held().start();
+    server.multi(["EBB.HSET h f v", "SET cancelled v"]);
+    server.pipeline(["EXPIRE h 0", "EXPIRE cancelled 1000", "DEL cancelled"]);
+    let events = all_events(&server);
+    assert_eq!(subjects(&events), ["h"]);
+    assert_captured(&events[0], r#"{"f":"v"}"#);
 }
 
 #[test]

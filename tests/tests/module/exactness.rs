@@ -224,3 +224,11 @@ fn a_collection_whose_members_are_all_due_does_not_hand_its_ttl_to_the_next() {
         assert_eq!(server.run("PEXPIRETIME k"), -1);
     });
 }
+
+#[test]
+fn the_shortest_ttl_does_not_pass_within_the_command_that_sets_it() {
+    let server = held().start();
+    // Reading this many scores takes the command well over a millisecond.
+    server.run(Kind::Zset.add_ex("k", "PX 1", names("m", 50_000)));
+    assert_eq!(server.stat("ebb_expired_members"), 0);
+}

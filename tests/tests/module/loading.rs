@@ -50,31 +50,14 @@ fn loading_twice_is_refused_and_the_first_keeps_working() {
 #[test]
 fn a_load_with_a_bad_setting_is_refused_and_can_be_tried_again() {
     let server = Server::options().without_module().start();
-    let path = module_path();
-    server.refused(cmd![
-        "MODULE",
-        "LOADEX",
-        path.to_str().unwrap(),
-        "CONFIG",
-        "ebb.events",
-        "*",
-        "CONFIG",
-        "ebb.effort",
-        99
-    ]);
+    let load = |effort: u32| {
+        let settings = format!("CONFIG ebb.events * CONFIG ebb.effort {effort}");
+        cmd!["MODULE", "LOADEX", module_path().to_str().unwrap()].args(settings.split(' '))
+    };
+    server.refused(load(99));
     server.run("SET k v PX 5");
     server.wait_for_stat("expired_keys", 1);
-    server.run(cmd![
-        "MODULE",
-        "LOADEX",
-        path.to_str().unwrap(),
-        "CONFIG",
-        "ebb.events",
-        "*",
-        "CONFIG",
-        "ebb.effort",
-        2
-    ]);
+    server.run(load(2));
     server.run("SET k v PX 5");
     server.wait_for_events(1);
 }

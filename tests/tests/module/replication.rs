@@ -17,7 +17,8 @@ fn random_write(rng: &mut StdRng) -> Cmd {
     let members = [member.clone(), format!("m{}", rng.random_range(0..30))];
     let ms = *[1, 2, 5, 20, 10_000_000].choose(rng).unwrap();
     let condition = ["", "NX", "XX", "GT", "LT"].choose(rng).unwrap();
-    match rng.random_range(0..24) {
+    let at = now_ms() + ms - 2;
+    match rng.random_range(0..28) {
         0..5 => kind.add_ex(&key, &format!("PX {ms} JITTER 50"), members),
         5 => kind.add_ex(&key, "KEEPTTL", members),
         6 | 7 => kind.add(&key, members),
@@ -26,18 +27,24 @@ fn random_write(rng: &mut StdRng) -> Cmd {
         11 => kind.remove(&key, members),
         12 => kind.count(&key),
         13 => kind.read(&key, member),
+        14 => kind.add_at(&key, at, members),
+        15 => kind.ttl(&format!("PEXPIREAT {key} {at} {condition}"), members),
         _ => [
             format!("EBB.HINCRBYFLOAT hash{n} float 0.1"),
             format!("EBB.HINCRBY hash{n} {member} 3"),
             format!("EBB.HSETNX hash{n} {member} 1"),
             format!("EBB.HSETEX hash{n} FXX PX {ms} FIELDS 1 {member} 2"),
             format!("EBB.HGETEX hash{n} PX {ms} JITTER 50 FIELDS 1 {member}"),
+            format!("EBB.HSETEX hash{n} FNX PXAT {at} FIELDS 1 {member} 2"),
+            format!("EBB.HGETEX hash{n} PXAT {at} FIELDS 1 {member}"),
+            format!("EBB.HGETEX hash{n} PERSIST FIELDS 1 {member}"),
             format!("EBB.HGETDEL hash{n} FIELDS 1 {member}"),
             format!("EBB.SPOP set{n} {other}"),
             format!("EBB.SPOP set{n}"),
             format!("EBB.ZINCRBY zset{n} 0.1 {member}"),
             format!("EBB.ZADD zset{n} {condition} {other} {member}"),
             format!("EBB.ZPOPMIN zset{n}"),
+            format!("EBB.ZPOPMAX zset{n} {other}"),
             format!("EBB.SET cache{n} {member} PX {ms} STALE {other} JITTER 50 CEILING 20000000"),
             format!("EBB.FETCH cache{n} LEASE {ms}"),
             format!("EBB.GETEX cache{n} PX {ms}"),

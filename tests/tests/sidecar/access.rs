@@ -5,7 +5,8 @@ use std::fs;
 use ebbtide_core::slot;
 use ebbtide_tests::*;
 
-use crate::{refresh::hot_entry, support::*};
+use crate::refresh::hot_entry;
+use crate::support::*;
 
 /// The rules in the manual's table of permissions, from the rows that start with `uses`.
 fn documented(uses: &[&str]) -> String {

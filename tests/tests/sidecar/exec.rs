@@ -1,6 +1,7 @@
 //! The `exec` action.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use ebbtide_tests::*;
 

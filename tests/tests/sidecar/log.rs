@@ -1,6 +1,7 @@
 //! The `log` action.
 
-use std::{collections::BTreeSet, fs};
+use std::collections::BTreeSet;
+use std::fs;
 
 use serde_json::Value;
 

@@ -1,10 +1,8 @@
 //! Several sidecars on one rule, and how one leaves.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, RwLock},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
 
 use ebbtide_tests::*;
 

@@ -1,11 +1,9 @@
 //! What the sidecar's tests share.
 
-use std::{
-    collections::BTreeSet,
-    io::{Read, Write},
-    net::TcpStream,
-    ops::Range,
-};
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::ops::Range;
 
 use ebbtide_tests::*;
 use serde_json::Value;

@@ -1,18 +1,16 @@
 //! TLS toward Redis and toward handlers.
 
-use std::{
-    fs,
-    io::{self, Read, Write},
-    net::TcpListener,
-    sync::{Arc, mpsc},
-    thread,
-};
+use std::io::{self, Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, mpsc};
+use std::{fs, thread};
 
 use ebbtide_tests::*;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
 };
-use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivateKeyDer};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use tempfile::TempDir;
 
 use crate::support::*;

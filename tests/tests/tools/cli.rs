@@ -1,6 +1,7 @@
 //! What the commands have in common, and the small ones.
 
-use std::{fs, io, process::Command};
+use std::process::Command;
+use std::{fs, io};
 
 use ebbtide_tests::{Port, Process, Server, Sidecar, ebbtide, wait_until};
 

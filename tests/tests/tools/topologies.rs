@@ -5,12 +5,10 @@ use std::collections::HashSet;
 use ebbtide_core::slot;
 use ebbtide_tests::{Cluster, Handler, Response, Sentinel, cmd, repository, wait_until};
 
-use crate::{
-    dead::webhook_rule,
-    doctor::{assert_complains, complaints, healthy},
-    tail::following,
-    *,
-};
+use crate::dead::webhook_rule;
+use crate::doctor::{assert_complains, complaints, healthy};
+use crate::tail::following;
+use crate::*;
 
 /// Orders enough to land on every primary.
 const ORDERS: usize = 60;

@@ -3,16 +3,12 @@
 use redis::{RedisResult, Value, cmd};
 
 use super::report::{Finding, Report};
-use crate::{
-    config::Source,
-    deployment::{Deployment, Info, Node},
-    streams,
-    tools::{
-        backlog::{Backlog, Group},
-        target::Connected,
-        text::{counted, span},
-    },
-};
+use crate::config::Source;
+use crate::deployment::{Deployment, Info, Node};
+use crate::streams;
+use crate::tools::backlog::{Backlog, Group};
+use crate::tools::target::Connected;
+use crate::tools::text::{counted, span};
 
 const CHECK: &str = "groups";
 

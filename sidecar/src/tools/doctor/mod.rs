@@ -6,15 +6,14 @@ mod probe;
 mod report;
 mod saved;
 
-use std::{io, time::Duration};
+use std::io;
+use std::time::Duration;
 
 use self::report::Report;
-use super::{
-    Result, Verdict,
-    target::{self, Target},
-    text,
-};
-use crate::{config::Source, settings};
+use super::target::{self, Target};
+use super::{Result, Verdict, text};
+use crate::config::Source;
+use crate::settings;
 
 /// Find what would lose or delay events, on every node, and say how to fix it
 ///

@@ -1,25 +1,17 @@
 //! What can be wrong with one node. Replicas count as much as primaries, for they become them.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use redis::cmd;
 
-use super::{
-    report::{Finding, Report},
-    saved,
-};
-use crate::{
-    config::Source,
-    deployment::{Deployment, Info, Node},
-    settings::{NodeReport, ProblemKind, Role},
-    tools::{
-        target::Connected,
-        text::{counted, span},
-    },
-};
+use super::report::{Finding, Report};
+use super::saved;
+use crate::config::Source;
+use crate::deployment::{Deployment, Info, Node};
+use crate::settings::{NodeReport, ProblemKind, Role};
+use crate::tools::target::Connected;
+use crate::tools::text::{counted, span};
 
 const EVENTS: &str = "ebb.events";
 const WATCH: &str = "ebb.watch";

@@ -3,26 +3,22 @@
 //! Reading a key that is due removes it, and notifications would take a change of the server's
 //! settings. Client-side caching needs neither: it tells one connection when a key goes.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Context;
-use ebbtide_core::{event::RESERVED_PREFIX, slot};
+use ebbtide_core::event::RESERVED_PREFIX;
+use ebbtide_core::slot;
 use futures_util::future::join_all;
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, ProtocolVersion, PushInfo, cmd};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, timeout_at},
-};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 
-use super::{
-    nodes::Patient,
-    report::{Finding, Report},
-};
-use crate::{
-    deployment::{Deployment, Node, RESPONSE_TIMEOUT},
-    settings::Role,
-    tools::text::span,
-};
+use super::nodes::Patient;
+use super::report::{Finding, Report};
+use crate::deployment::{Deployment, Node, RESPONSE_TIMEOUT};
+use crate::settings::Role;
+use crate::tools::text::span;
 
 const PROBES: u32 = 20;
 /// The step between their deadlines, which puts them all over the server's cycle of 100 ms.

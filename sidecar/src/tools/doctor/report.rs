@@ -5,10 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use ratatui::crossterm::style::Stylize;
 use serde::Serialize;
 
-use crate::{
-    deployment::Node,
-    tools::text::{counted, message},
-};
+use crate::deployment::Node;
+use crate::tools::text::{counted, message};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -56,8 +54,7 @@ impl Finding {
 
 impl Report {
     pub fn new(servers: String) -> Self {
-        let findings = Vec::new();
-        Self { servers, findings }
+        Self { servers, findings: Vec::new() }
     }
 
     /// What is true of several nodes is said once.

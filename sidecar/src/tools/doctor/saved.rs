@@ -3,14 +3,13 @@
 //! No command shows a server's config file. On the server's own machine the file is read. From
 //! elsewhere, the command counters tell whether something was changed and never rewritten.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use redis::cmd;
 
-use super::{
-    nodes::{PATTERN_SETTINGS, Patient},
-    report::Finding,
-};
+use super::nodes::{PATTERN_SETTINGS, Patient};
+use super::report::Finding;
 use crate::deployment::{Deployment, Info};
 
 const CHECK: &str = "saved";

@@ -1,11 +1,9 @@
 //! When keys fall due, before and after their TTLs are shortened.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    ops::Range,
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::time::Duration;
 
 use ebbtide_core::jitter::Jitter;
 use indicatif::HumanCount;

@@ -3,11 +3,9 @@
 mod histogram;
 mod sweep;
 
-use std::{
-    ffi::OsString,
-    io::{self, Write},
-    time::Duration,
-};
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::time::Duration;
 
 use anyhow::Context;
 use ebbtide_core::jitter::Jitter;
@@ -15,15 +13,11 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use redis::cmd;
 use serde_json::json;
 
-use self::{
-    histogram::{Peak, Row},
-    sweep::{Sweep, Tally},
-};
-use super::{
-    Result, Verdict,
-    target::Target,
-    text::{self, counted},
-};
+use self::histogram::{Peak, Row};
+use self::sweep::{Sweep, Tally};
+use super::target::Target;
+use super::text::{self, counted};
+use super::{Result, Verdict};
 
 /// Defuse an avalanche that is already set, by shortening TTLs at random
 ///

@@ -1,21 +1,18 @@
 //! The walk over the keys.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, RandomState},
-    time::{Duration, Instant},
-};
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
 
-use ebbtide_core::{event::RESERVED_PREFIX, jitter::Jitter};
+use ebbtide_core::event::RESERVED_PREFIX;
+use ebbtide_core::jitter::Jitter;
 use futures_util::future::try_join_all;
 use indicatif::ProgressBar;
 use redis::{RedisResult, cmd};
 
 use super::histogram::Deadlines;
-use crate::{
-    deployment::{Deployment, Node, Script},
-    tools::text::counted,
-};
+use crate::deployment::{Deployment, Node, Script};
+use crate::tools::text::counted;
 
 /// Keys examined in one step. The server needs about a millisecond for them.
 const STEP: u64 = 250;

@@ -1,18 +1,15 @@
 //! Reads one stream, through outages, and notices what is trimmed before it gets there.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use redis::{FromRedisValue, RedisResult, Value, cmd};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep},
-};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
 
-use crate::{
-    deployment::{Deployment, RESPONSE_TIMEOUT},
-    entry::{Entry, EntryId, Read},
-    tools::text::{self, counted},
-};
+use crate::deployment::{Deployment, RESPONSE_TIMEOUT};
+use crate::entry::{Entry, EntryId, Read};
+use crate::tools::text::{self, counted};
 
 /// Entries in one reply. Each may hold a megabyte.
 const PAGE: usize = 200;

@@ -2,33 +2,28 @@
 
 mod follower;
 
-use std::{
-    collections::HashSet,
-    ffi::OsString,
-    io::{self, BufWriter, Write},
-    num::NonZeroU64,
-    time::Duration,
-};
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io::{self, BufWriter, Write};
+use std::num::NonZeroU64;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use ebbtide_core::glob::Glob;
 use serde::Serialize;
-use tokio::{sync::mpsc, task::JoinSet, time::sleep};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use self::follower::{Follower, Start};
-use super::{
-    Result, Verdict,
-    target::{self, Connected, Target},
-    text, usage,
-};
-use crate::{
-    config::Source,
-    deployment::Deployment,
-    entry::{Entry, EntryId},
-    event::Event,
-    settings::{self, Role},
-    streams,
-};
+use super::target::{self, Connected, Target};
+use super::{Result, Verdict, text, usage};
+use crate::config::Source;
+use crate::deployment::Deployment;
+use crate::entry::{Entry, EntryId};
+use crate::event::Event;
+use crate::settings::{self, Role};
+use crate::streams;
 
 /// How soon a new primary, or a new stream in a cluster, is noticed.
 const DISCOVERY_PERIOD: Duration = Duration::from_secs(1);

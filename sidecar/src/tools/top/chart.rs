@@ -1,10 +1,8 @@
 //! The forecast as a bar chart.
 
 use indicatif::HumanCount;
-use ratatui::{
-    prelude::*,
-    widgets::{Bar, BarChart},
-};
+use ratatui::prelude::*;
+use ratatui::widgets::{Bar, BarChart};
 
 use super::forecast::{BUCKETS, Bucket, Forecast};
 use crate::tools::text::span;

@@ -3,19 +3,15 @@
 use std::collections::VecDeque;
 
 use indicatif::HumanCount;
-use ratatui::{
-    layout::Constraint::{Fill, Length},
-    prelude::*,
-    widgets::{
-        Block, BorderType, Cell, Padding, Paragraph, RenderDirection, Row, Sparkline, Table,
-    },
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::prelude::*;
+use ratatui::widgets::{
+    Block, BorderType, Cell, Padding, Paragraph, RenderDirection, Row, Sparkline, Table,
 };
 
 use super::snapshot::Snapshot;
-use crate::tools::{
-    backlog::Group,
-    text::{self, counted, span},
-};
+use crate::tools::backlog::Group;
+use crate::tools::text::{self, counted, span};
 
 /// From this width on, the three panels of figures stand side by side.
 const WIDE: u16 = 80;
@@ -217,10 +213,9 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::tools::{
-        backlog::Backlog,
-        top::{as_text, forecast::Forecast},
-    };
+    use crate::tools::backlog::Backlog;
+    use crate::tools::top::as_text;
+    use crate::tools::top::forecast::Forecast;
 
     fn dashboard(spike: u64) -> Dashboard {
         let mut forecast = Forecast::empty(Duration::from_secs(600));

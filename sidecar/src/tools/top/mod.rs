@@ -5,33 +5,25 @@ mod dashboard;
 mod forecast;
 mod snapshot;
 
-use std::{
-    io::{self, IsTerminal, Write},
-    thread,
-    time::Duration,
-};
+use std::io::{self, IsTerminal, Write};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use futures_util::FutureExt;
-use ratatui::{
-    DefaultTerminal,
-    buffer::Buffer,
-    crossterm::event::{self, Event, KeyCode, KeyModifiers},
-    layout::Rect,
-    widgets::Widget,
-};
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::mpsc,
-    time::sleep,
-};
+use ratatui::DefaultTerminal;
+use ratatui::buffer::Buffer;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::layout::Rect;
+use ratatui::widgets::Widget;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
 
-use self::{dashboard::Dashboard, snapshot::Snapshot};
-use super::{
-    Result, Verdict,
-    target::{Connected, Target},
-    text,
-};
+use self::dashboard::Dashboard;
+use self::snapshot::Snapshot;
+use super::target::{Connected, Target};
+use super::{Result, Verdict, text};
 
 /// What + and - step through, in minutes.
 const HORIZONS: [u64; 6] = [1, 10, 60, 6 * 60, 24 * 60, 7 * 24 * 60];

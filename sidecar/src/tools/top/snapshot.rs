@@ -1,6 +1,7 @@
 //! One look at all primaries.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use redis::{RedisResult, cmd};
@@ -8,11 +9,10 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::forecast::{BUCKETS, Bucket, Forecast};
-use crate::{
-    deployment::{Deployment, Info, Node},
-    rule::Rule,
-    tools::{backlog::Backlog, target},
-};
+use crate::deployment::{Deployment, Info, Node};
+use crate::rule::Rule;
+use crate::tools::backlog::Backlog;
+use crate::tools::target;
 
 #[derive(Debug, Serialize)]
 pub struct Snapshot {

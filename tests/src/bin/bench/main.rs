@@ -17,7 +17,6 @@ use std::{fs, thread};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use ebbtide_tests::repository;
-
 use measure::usage;
 use report::page::Page;
 use report::{Report, chart, table};

@@ -158,11 +158,13 @@ impl Case<'_> {
         let value =
             value.filter(|_| !(self.ledger.hears_afterwards && self.entry.kind.is_ordinary()));
         for call in calls {
+            let is_exact = call.key_type == key_type && call.value == value;
+            let is_bare = [key_type, "other"].contains(&&*call.key_type) && call.value.is_none();
             for (wrong, violation) in [
                 (Some(call.received) < call.deadline, Violation::Early),
                 (due == Due::Forbidden, Violation::Cancelled),
                 (call.id != calls[0].id, Violation::IdChanged),
-                (call.key_type != key_type || call.value != value, Violation::WrongValue),
+                (!(is_exact || is_bare && self.may_be_bare(version)), Violation::WrongValue),
             ] {
                 if wrong {
                     self.convict(violation);
@@ -267,6 +269,16 @@ impl Case<'_> {
             }
         }
         latest
+    }
+
+    /// Whether Redis 7.0 can have got a key's deadline when it had passed, which hides the key.
+    fn may_be_bare(&self, version: &Version) -> bool {
+        let is_second = self.entry.second().is_some_and(|second| std::ptr::eq(second, version));
+        let change = self.entry.change.as_ref().filter(|_| is_second);
+        let receipt = change.map_or(self.entry.written, |change| change.receipt);
+        self.ledger.hears_afterwards
+            && !self.entry.kind.is_member()
+            && *version.deadline.start() <= receipt.answered
     }
 
     /// Whether a primary on Redis 7.0 can have ended between the key's removal and its event.

@@ -9,9 +9,10 @@ use std::{env, thread};
 pub use ebbtide_tests::*;
 pub use kind::{Kind, each_kind};
 pub use notifications::Notifications;
+pub use rand::RngExt;
 use rand::SeedableRng;
 pub use rand::rngs::StdRng;
-pub use rand::{RngExt, seq::IndexedRandom};
+pub use rand::seq::IndexedRandom;
 
 /// A deadline that no test lives to see, in the year 2096.
 pub const FAR: i64 = 4_000_000_000_000;

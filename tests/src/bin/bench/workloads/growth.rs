@@ -26,7 +26,8 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         let members = rig.scaled(members);
         let label = format!("{kind}: slowest insert up to {}", grouped(members));
         let slowest = Metric::new(label, Unit::Seconds).goal(Goal::Figure(0.001));
-        for contender in rig.long_turns(UNTUNED).into_iter().filter(|_| rig.wants(kind)) {
+        let turns = if theirs.is_some() { rig.long_turns(UNTUNED) } else { rig.turns(UNTUNED) };
+        for contender in turns.into_iter().filter(|_| rig.wants(kind)) {
             let Some(add) = contender.is_ebbtide().then_some(ours).or(theirs) else {
                 continue;
             };

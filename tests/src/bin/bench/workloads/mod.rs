@@ -22,11 +22,11 @@ mod watch_cost;
 mod width;
 mod write_cost;
 
+use Display::{Charted, Plain, WorstFirst};
 use anyhow::Result;
 
 use crate::report::Report;
 use crate::rig::Rig;
-use Display::{Charted, Plain, WorstFirst};
 
 type Run = fn(&Rig, &mut Report) -> Result<()>;
 

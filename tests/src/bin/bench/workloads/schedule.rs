@@ -26,14 +26,13 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
     let settle = dataset.each("PTTL key:#", 0..dataset.keys);
     together(&nodes, |node| node.send(&fill).and_then(|_| node.send(&settle)))?;
 
-    for node in nodes.iter().filter(|node| node.contender.is_ebbtide()) {
-        let (before, start) = (node.memory(), Instant::now());
+    let watchers = || nodes.iter().filter(|node| node.contender.is_ebbtide());
+    for node in watchers() {
+        let start = Instant::now();
         node.set_ebb("ebb.watch", "key:*");
         report.record(&pickup, node.contender, start.elapsed().as_secs_f64());
         let scheduled = node.stat("ebb_scheduled_keys") as u64;
         ensure!(scheduled == dataset.keys, "{} scheduled {scheduled} keys", node.contender);
-        let per_key = (node.memory() - before) / dataset.keys as f64;
-        report.record(&bytes, node.contender, per_key - NAME_LEN as f64);
     }
     for _ in 0..rig.runs() {
         let shares = together(&nodes, |node| {
@@ -44,6 +43,13 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         for (node, share) in nodes.iter().zip(shares) {
             report.record(&idle, node.contender, share);
         }
+    }
+    // Last, when the server has long finished freeing anything of its own.
+    for node in watchers() {
+        let watching = node.memory();
+        node.set_ebb("ebb.watch", "");
+        let per_key = (watching - node.memory()) / dataset.keys as f64;
+        report.record(&bytes, node.contender, per_key - NAME_LEN as f64);
     }
     Ok(())
 }

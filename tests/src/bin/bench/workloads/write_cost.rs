@@ -13,6 +13,7 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         Metric::new("CPU per `HSETEX`, new field", Unit::Seconds).goal(Goal::OfBestPeer(0.5));
     let refresh =
         Metric::new("CPU per `HSETEX`, new deadline", Unit::Seconds).goal(Goal::OfBestPeer(0.5));
+    let absolute = Metric::new("CPU per `HSETEX`, new field, with `PXAT`", Unit::Seconds);
     let read = Metric::new("CPU per `HGET`", Unit::Seconds).goal(Goal::OfSameServer(1.0));
     let dataset = Dataset::new(rig.scaled(500), 1000);
     let sample = dataset.entries() / 8;
@@ -23,6 +24,9 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
         report.record(&insert, contender, node.cost(&dataset.fill(hsetex))?);
         report.record(&refresh, contender, node.cost(&dataset.each(hsetex, 1..sample))?);
         report.record(&read, contender, node.cost(&dataset.each(hget, sample..3 * sample))?);
+        drop(node);
+        let fill = dataset.fill(&hsetex.replace("PX <ttl>", "PXAT <at>"));
+        report.record(&absolute, contender, rig.start(contender)?.cost(&fill)?);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! From a key's deadline to a local webhook, against BullMQ's delayed jobs.
+//! From a deadline to a local webhook, against BullMQ's delayed jobs.
 
 use std::process::Command;
 use std::sync::mpsc;
@@ -18,41 +18,48 @@ use crate::rig::Rig;
 const DELAYED_JOBS: &str = include_str!("delayed_jobs.py");
 
 pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
-    let median = Metric::new("Deadline to handler at 1,000 events/s, median", Unit::Seconds);
-    let p99 = Metric::new("Deadline to handler at 1,000 events/s, p99", Unit::Seconds)
-        .goal(Goal::Figure(0.005))
-        .goal(Goal::OfBestPeer(0.1));
+    let metrics = |what| {
+        let metric =
+            |which| Metric::new(format!("{what}'s deadline to handler, {which}"), Unit::Seconds);
+        (metric("median"), metric("p99").goal(Goal::Figure(0.005)).goal(Goal::OfBestPeer(0.1)))
+    };
+    let probes = [(Probe::Key(VALUE), metrics("A key")), (Probe::Field, metrics("A field"))];
     let span = rig.scaled(1500);
     let count = span;
 
     // BullMQ waits in a blocking command whose timeout the server checks at `hz`, so tuning helps.
     for contender in rig.turns(ALL) {
-        let (column, lags) = if contender.is_ebbtide() {
-            (contender.into(), by_sidecar(&rig.start(contender)?, count, span)?)
-        } else if contender.host == rig.servers[0].0 {
-            let column = Column::named(Side::Peer, &format!("BullMQ, {contender}"));
-            (column, by_bullmq(&rig.start(contender)?, count, span)?)
-        } else {
+        if !contender.is_ebbtide() && contender.host != rig.servers[0].0 {
             continue;
-        };
-        report.record(&p99, column.clone(), lags.percentile(0.99));
-        report.record(&median, column, lags.percentile(0.5));
+        }
+        let node = rig.start(contender)?;
+        let jobs = (!contender.is_ebbtide()).then(|| by_bullmq(&node, count, span)).transpose()?;
+        for (probe, (median, p99)) in &probes {
+            let (column, lags) = match &jobs {
+                Some(lags) => (Column::named(Side::Peer, &format!("BullMQ, {contender}")), lags),
+                None => (contender.into(), &by_sidecar(&node, *probe, count, span)?),
+            };
+            report.record(p99, column.clone(), lags.percentile(0.99));
+            report.record(median, column, lags.percentile(0.5));
+        }
     }
     Ok(())
 }
 
-fn by_sidecar(node: &Node, count: u64, span: u64) -> Result<Lags> {
-    node.set_ebb("ebb.events", "probe:*");
+fn by_sidecar(node: &Node, kind: Probe, count: u64, span: u64) -> Result<Lags> {
+    let pattern = format!("{}*", kind.prefix());
+    node.set_ebb("ebb.events", &pattern);
     let (sender, calls) = mpsc::channel();
     let origin = clock::now();
     let sink = Sink::start(move |path| {
         sender.send((path[1..].parse::<u64>(), clock::seconds_since(origin))).ok();
     })?;
     let action = format!("webhook = {{ url = '{}/{{{{ captures[0] }}}}' }}", sink.url());
-    let _sidecar = super::start(node, "probe:*", &action);
+    let members = matches!(kind, Probe::Field);
+    let _sidecar = super::start(node, &pattern, &format!("members = {members}\n{action}"));
 
     let timetable = Timetable::soon(count, span);
-    timetable.write(node, Probe::Key(VALUE))?;
+    timetable.write(node, kind)?;
     clock::sleep_until(timetable.end());
     let mut lags = Lags::unseen(&timetable);
     for _ in 0..count {

@@ -1,0 +1,63 @@
+//! `EBB.HRANDFIELD` and `EBB.SRANDMEMBER`.
+
+use ebbtide_core::collection::Values;
+
+use super::args::{self, SYNTAX};
+use crate::host::command::Outcome;
+use crate::host::{Ctx, Str};
+use crate::random;
+use crate::types::{Flavor, Members};
+
+/// A negative count may repeat members, so these bound a reply that the collection's size does not.
+const MAX_REPEATING_PICKS: usize = 1_000_000;
+const MAX_REPEATING_BYTES: usize = 512 * 1024 * 1024;
+
+pub fn pick(flavor: &'static Flavor, ctx: &Ctx, args: &[&Str]) -> Outcome {
+    let count = args.get(1).map(|count| args::integer(count)).transpose()?;
+    let with_values = match args.get(2..).unwrap_or_default() {
+        [] => false,
+        [word] if word.is("WITHVALUES") && flavor.values == Values::Bytes => true,
+        _ => return Err(SYNTAX.into()),
+    };
+    let too_many = || {
+        format!("ERR value is out of range, a negative count may return {MAX_REPEATING_PICKS} members and 512 MB").into()
+    };
+    let wanted = count.map_or(1, |count| count.unsigned_abs() as usize);
+    let repeating = count.is_none_or(|count| count < 0);
+    if repeating && wanted > MAX_REPEATING_PICKS {
+        return Err(too_many());
+    }
+    if with_values && wanted as u64 > i64::MAX as u64 / 2 {
+        return Err("ERR value is out of range".into());
+    }
+
+    let mut members = Members::read(ctx, flavor, args[0])?;
+    members.reap_all();
+    let (stored, now) = (members.stored(), members.now());
+    let picks = random::with(|rng| {
+        if repeating {
+            stored.pick_repeating(wanted, now, rng)
+        } else {
+            stored.pick_distinct(wanted, now, rng)
+        }
+    });
+    let bytes = picks
+        .iter()
+        .map(|entry| entry.name.len() + if with_values { entry.value.len() } else { 0 });
+    if count.is_none() {
+        ctx.reply_optional(picks.first().map(|entry| entry.name));
+    } else if repeating && bytes.sum::<usize>() > MAX_REPEATING_BYTES {
+        return Err(too_many());
+    } else if with_values {
+        let start_pair = ctx.reply_pairs(picks.len());
+        for entry in picks {
+            start_pair();
+            ctx.reply_bytes(entry.name);
+            ctx.reply_bytes(entry.value);
+        }
+    } else {
+        ctx.reply_array(picks.len());
+        picks.iter().for_each(|entry| ctx.reply_bytes(entry.name));
+    }
+    Ok(())
+}
