@@ -14,6 +14,7 @@ mod events;
 mod expiry;
 mod host;
 mod lazyfree;
+mod ownership;
 mod random;
 mod settings;
 mod stats;

@@ -121,6 +121,12 @@ ensure_python() {
   PATH=$venv/bin:$PATH
 }
 
+# The fuzzers link a C++ library, and use the versions of crates that ship. Cargo adds their own.
+ensure_fuzz_build() {
+  have c++ || install_package "a C++ compiler" g++ gcc
+  [ "$ROOT/fuzz/Cargo.lock" -nt "$ROOT/Cargo.lock" ] || cp "$ROOT/Cargo.lock" "$ROOT/fuzz/"
+}
+
 # Prints Cargo's target directory.
 target_dir() {
   cargo metadata --manifest-path "$ROOT/Cargo.toml" --format-version 1 --no-deps |

@@ -34,8 +34,9 @@ pub fn append<'a>(ctx: &Ctx, records: impl Iterator<Item = Record<'a>>, route: R
         let mut staged_in = None;
         let name = if !server::is_clustered() {
             OwnedStr::new(event::STREAM)
-        } else if let Some(home) =
-            (route == Route::Anywhere).then(|| cluster::home_for_writing(ctx)).flatten()
+        } else if let Some(home) = (route == Route::Anywhere)
+            .then(|| cluster::home_for_writing(ctx, slot::of(key)))
+            .flatten()
         {
             home
         } else {

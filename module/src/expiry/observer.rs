@@ -12,8 +12,8 @@ use super::{
 use crate::events::cluster;
 use crate::host::hooks::{self, Cause, Listener, ServerEvent};
 use crate::host::{Access, Class, Ctx, Flag, Global, Key, Str, server};
-use crate::settings;
 use crate::types::{CACHE, waiters};
+use crate::{ownership, settings};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Listening {
@@ -127,7 +127,7 @@ impl Listener for Observer {
     fn server_event(ctx: &Ctx, event: ServerEvent) {
         match event {
             ServerEvent::Cron => {
-                cluster::forget_serialized();
+                ownership::forget_serialized();
                 server_cycle::cron_ran();
                 if suspects::any() {
                     timer::wake();
@@ -160,10 +160,10 @@ impl Listener for Observer {
                     cluster::start_sweep();
                 }
             }
-            ServerEvent::MigrationStarted => cluster::migration_started(),
+            ServerEvent::MigrationStarted => ownership::migration_started(),
             ServerEvent::MigrationEnded | ServerEvent::SlotsDropped => {
                 if matches!(event, ServerEvent::MigrationEnded) {
-                    cluster::migration_ended();
+                    ownership::migration_ended();
                 } else {
                     dropped_slots::start();
                 }

@@ -4,11 +4,11 @@ use ebbtide_core::time::UnixMillis;
 
 use super::{SCHEDULE, suspects};
 use crate::authority::Authority;
-use crate::events::{self, Fate, Subject, cluster};
+use crate::events::{self, Fate, Subject};
 use crate::host::hooks::Cause;
 use crate::host::{Ctx, Flag, Global, Key, OwnedStr, Shared, Str, clock};
 use crate::types::{Value, waiters};
-use crate::{settings, stats};
+use crate::{ownership, settings, stats};
 
 /// The key of the latest removal, if that raised events, and where they begin.
 static LATEST: Shared<Option<(OwnedStr, usize)>> = Global::new(None);
@@ -61,8 +61,8 @@ pub(super) fn announce(
     // The timer has checked all this already.
     if !super::in_slice() {
         let leaves_with_its_slot = cause == Cause::Deleted
-            && (!cluster::decides_for(ctx, name)
-                || matches!(value, Value::Members(_, collection) if cluster::is_emigrating(ctx, key, collection)));
+            && (!ownership::decides_for(ctx, name)
+                || matches!(value, Value::Members(_, collection) if ownership::is_emigrating(ctx, key, collection)));
         if leaves_with_its_slot || !Authority::of(ctx).is_primary() {
             return fate;
         }

@@ -13,7 +13,7 @@ use super::{SCHEDULE, reschedule, set_hint};
 use crate::events::{self, cluster};
 use crate::host::{Access, Ctx, OwnedStr, Str, clock, server};
 use crate::types::{CACHE, Cached, Flavor, Members};
-use crate::{settings, stats};
+use crate::{ownership, settings, stats};
 
 /// The effort of one visit to a collection, by whether each member also costs an event or a place
 /// in an order. Each comes to well under a slice.
@@ -41,7 +41,7 @@ impl Keyspace for Slice<'_> {
     fn visit(&mut self, db: usize, key: &[u8], hint: Hint) {
         let (ctx, name) = (self.ctx, OwnedStr::new(key));
         ctx.select(db);
-        if !cluster::decides_for(ctx, &name) {
+        if !ownership::decides_for(ctx, &name) {
             return self.postpone_foreign(db, &name, hint);
         }
         if !server::has_key_events() {

@@ -124,7 +124,7 @@ mod system {
             match wait_ms {
                 None => {}
                 Some(0) => {
-                    drop(api!(RedisModule_EventLoopAddOneShot(Some(on_next_turn), null_mut())))
+                    api!(RedisModule_EventLoopAddOneShot(Some(on_next_turn), null_mut()));
                 }
                 Some(ms) => WAITING.set(Some(api!(RedisModule_CreateTimer(
                     detached().raw(),

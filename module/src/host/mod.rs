@@ -57,7 +57,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use redis_module::raw;
 
-pub use self::call::{Answer, OwnedAnswer};
+pub use self::call::OwnedAnswer;
 pub use self::context::{Class, Ctx, Flags};
 pub use self::key::{Access, Key, OpenKey};
 pub use self::string::{OwnedStr, Str, Word};

@@ -106,8 +106,3 @@ pub fn can_access_slot(slot: impl FnOnce() -> u16) -> Option<bool> {
     // SAFETY: takes a number.
     Some(unsafe { can_access(slot().into()) } != 0)
 }
-
-pub fn cluster_node_id() -> Option<&'static [u8]> {
-    // SAFETY: the id is null, or 40 bytes that live as long as the server.
-    unsafe { Some(api!(RedisModule_GetMyClusterID()).cast::<[u8; 40]>().as_ref()?) }
-}

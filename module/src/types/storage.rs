@@ -8,12 +8,11 @@ use ebbtide_core::time::UnixMillis;
 
 use super::flavor::{ALL, Flavor};
 use super::{CACHE, Value};
-use crate::events::cluster;
 use crate::events::downtime::Downtime;
 use crate::host::datatype::{self, Stored};
 use crate::host::io::{Defrag, Digest, Io};
 use crate::host::{Ctx, OwnedStr, Str};
-use crate::{expiry, lazyfree};
+use crate::{expiry, lazyfree, ownership};
 
 /// Members in one command of a rewritten append-only file, as in Redis.
 const MEMBERS_PER_COMMAND: usize = 64;
@@ -47,7 +46,7 @@ impl<const INDEX: usize> Stored for Flavored<INDEX> {
     fn save(io: &Io<'_>, collection: &Collection) {
         codec::save_members(collection, |chunk| io.save(chunk));
         io.save(&[]);
-        cluster::note_serialized(collection);
+        ownership::note_serialized(collection);
     }
 
     fn rewrite(io: &Io<'_>, key: &Str, collection: &Collection) {

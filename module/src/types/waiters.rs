@@ -12,11 +12,10 @@ use ebbtide_core::time::UnixMillis;
 
 use super::{Cached, Fetched};
 use crate::authority::Authority;
-use crate::events::cluster;
-use crate::expiry;
 use crate::host::blocked::{Blocked, BlockedId, Waiting};
 use crate::host::command::Refusal;
 use crate::host::{Ctx, Global, OwnedStr, Shared, Str, clock};
+use crate::{expiry, ownership};
 
 /// A database and a key.
 type Place = (usize, Rc<[u8]>);
@@ -150,7 +149,9 @@ pub fn serve(ctx: &Ctx, name: &Str) {
     let now = clock::now();
     let free_at = match Authority::of(ctx) {
         Authority::Paused => Some(now.plus(expiry::PAUSE_POLL_MS)),
-        Authority::Decides if cluster::accepts(ctx, name) => fetch_in_turn(ctx, name, &mut waiters),
+        Authority::Decides if ownership::accepts(ctx, name) => {
+            fetch_in_turn(ctx, name, &mut waiters)
+        }
         // They must ask another node, which they learn by asking this one again.
         _ => None,
     };
