@@ -1,7 +1,7 @@
 //! Freeing by effort: small things in place, large ones on the background thread.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
-use std::thread::{self, ThreadId};
 
 use ebbtide_core::reclaim::Reclaimer;
 
@@ -9,10 +9,13 @@ use crate::host::{self, Flags, server};
 use crate::settings;
 
 static RECLAIMER: OnceLock<Option<Reclaimer>> = OnceLock::new();
-static MAIN_THREAD: OnceLock<ThreadId> = OnceLock::new();
+
+thread_local! {
+    static IS_MAIN_THREAD: Cell<bool> = const { Cell::new(false) };
+}
 
 pub fn note_main_thread() {
-    MAIN_THREAD.get_or_init(|| thread::current().id());
+    IS_MAIN_THREAD.set(true);
 }
 
 /// Effort is counted in elements of a native collection, or in kilobytes of one of Ebbtide's
@@ -28,7 +31,7 @@ pub fn is_large(effort: usize) -> bool {
 /// Safe on any thread: on the server's background threads it simply drops the value.
 pub fn free<T: Send + 'static>(value: T, effort: impl FnOnce(&T) -> usize) {
     // Eviction goes on until it sees memory come back, so it would take other keys meanwhile.
-    let hand_over = MAIN_THREAD.get() == Some(&thread::current().id())
+    let hand_over = IS_MAIN_THREAD.get()
         && is_large(effort(&value))
         && !server::flags().intersects(Flags::OUT_OF_MEMORY | Flags::FORKED_CHILD);
     if hand_over && let Some(reclaimer) = RECLAIMER.get_or_init(start) {

@@ -4,7 +4,8 @@ use crate::support::*;
 
 /// A primary and its replica, with one of everything due at the deadline.
 fn pair_due_at(deadline: i64) -> (Server, Server) {
-    let primary = recording().start();
+    // A heartbeat would look like a write.
+    let primary = recording().set("repl-ping-replica-period", 3600).start();
     let replica = primary.replica();
     primary.pipeline([
         cmd!["SET", "plain", "v", "PXAT", deadline],
