@@ -1,6 +1,7 @@
 //! Instruments and set-ups that several workloads share.
 
 pub mod ahead;
+pub mod cores;
 pub mod lag;
 pub mod storm;
 pub mod sweep;

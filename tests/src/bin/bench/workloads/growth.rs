@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::contender::UNTUNED;
 use crate::dataset::Dataset;
-use crate::measure::grouped;
+use crate::measure::{cores, grouped};
 use crate::node::Node;
 use crate::report::{Goal, Metric, Report, Unit};
 use crate::rig::Rig;
@@ -31,7 +31,8 @@ pub fn run(rig: &Rig, report: &mut Report) -> Result<()> {
             let Some(add) = contender.is_ebbtide().then_some(ours).or(theirs) else {
                 continue;
             };
-            let tenths = grow(&rig.start(contender)?, add, members)?;
+            let node = rig.start(contender)?;
+            let tenths = cores::apart(&node, || grow(&node, add, members))?;
             let worst = tenths.iter().map(|tenth| tenth.slowest).fold(0.0, f64::max);
             report.record(&slowest, contender, worst);
             for tenth in [&tenths[0], &tenths[9]].into_iter().filter(|_| contender.is_ebbtide()) {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::clock;
 use crate::contender::{ALL, Contender, Host, Setup};
 use crate::measure::storm::Storm;
-use crate::measure::{percentile, waits};
+use crate::measure::{cores, percentile, waits};
 use crate::report::{Goal, Metric, Report, Unit};
 use crate::rig::Rig;
 
@@ -35,8 +35,10 @@ fn run(rig: &Rig, report: &mut Report, storm: Storm, goal: Goal) -> Result<()> {
         round.rotate_left(shift);
     }
     storm.raise(rig, rounds, [0, PATIENCE], |gathered| {
-        clock::sleep_until(gathered.deadline);
-        let (removed, waits) = waits::during(&gathered.node, || gathered.rate(PATIENCE))?;
+        let (removed, waits) = cores::apart(&gathered.node, || {
+            clock::sleep_until(gathered.deadline);
+            waits::during(&gathered.node, || gathered.rate(PATIENCE))
+        })?;
         report.record(&rate, gathered.node.contender, removed);
         report.record(&wait, gathered.node.contender, percentile(waits, 0.99));
         Ok(())
