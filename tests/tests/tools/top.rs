@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use ebbtide_tests::{sidecar_path, skip, wait_for, wait_until};
+use ebbtide_tests::{sidecar_path, skip, wait_until};
 use tempfile::TempDir;
 
 use crate::*;
@@ -60,10 +60,10 @@ impl Terminal {
     }
 
     #[track_caller]
-    fn wait_for(&self, text: &str) -> String {
-        wait_for(&format!("the terminal shows `{text}`"), || {
-            Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text))
-        })
+    fn wait_for(&self, text: &str) {
+        wait_until(&format!("the terminal shows `{text}`"), || {
+            self.tmux(&["capture-pane", "-p"]).contains(text)
+        });
     }
 }
 
@@ -86,7 +86,8 @@ fn in_a_terminal_it_follows_keys_size_and_outages_and_leaves_it_as_it_was() {
         [ \"$(stty -g)\" = \"$before\" ] && echo restored $status; cat"
     );
     terminal.tmux(&["new-session", "-d", "-x120", "-y30", "sh", "-c", &session]);
-    assert_says(&terminal.wait_for("Avalanche in"), "in hand");
+    terminal.wait_for("Avalanche in");
+    terminal.wait_for("in hand");
 
     terminal.tmux(&["send-keys", "+"]);
     terminal.wait_for("Due in the next 1h");
