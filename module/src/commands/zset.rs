@@ -6,6 +6,7 @@ use ebbtide_core::sorted::{Direction, Scored, decode_score, encode_score};
 use ebbtide_core::time::UnixMillis;
 
 use super::args::{self, SYNTAX};
+use super::members;
 use crate::host::command::Outcome;
 use crate::host::{Ctx, Str};
 use crate::types::{Members, ZSET};
@@ -178,12 +179,8 @@ pub fn pop(direction: Direction, ctx: &Ctx, args: &[&Str]) -> Outcome {
         ctx.reply_double(score);
         names.push(name, ());
     });
-    for (name, ()) in names.iter() {
-        members.edit_existing(name, |slot| slot.remove());
-    }
-    if !names.is_empty() {
-        ctx.replicate_verbatim();
-        members.changed(&[if direction == Direction::Ascending { c"zpopmin" } else { c"zpopmax" }]);
-    }
+    let names: Vec<_> = names.iter().map(|(name, ())| name).collect();
+    let notice = if direction == Direction::Ascending { c"zpopmin" } else { c"zpopmax" };
+    members::remove_named(&mut members, &names, notice, |_| {});
     Ok(())
 }
