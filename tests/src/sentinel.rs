@@ -1,6 +1,8 @@
 //! A Sentinel that watches one primary.
 
-use crate::{Server, cmd, wait_until};
+use std::time::Duration;
+
+use crate::{Server, cmd, wait_until, wait_within};
 
 /// One Sentinel, which is a quorum by itself.
 pub struct Sentinel {
@@ -50,10 +52,13 @@ impl Sentinel {
     #[track_caller]
     pub fn fail_over(&self) {
         let old = self.primary_port();
-        wait_until("Sentinel starts a failover", || {
-            self.server.try_run(cmd!["SENTINEL", "FAILOVER", Self::SERVICE]) == "OK"
+        let moved = || self.primary_port() != old;
+        let start = || self.server.try_run(cmd!["SENTINEL", "FAILOVER", Self::SERVICE]) == "OK";
+        // Sentinel can accept, and then abort for want of fresh news of the replica.
+        let attempt = Duration::from_secs(10);
+        wait_until("Sentinel names another primary", || {
+            moved() || start() && wait_within(attempt, || moved().then_some(())).is_some()
         });
-        wait_until("Sentinel names another primary", || self.primary_port() != old);
     }
 
     #[track_caller]
