@@ -64,6 +64,12 @@ impl WorkList {
         self.ready.pop_front().inspect(|key| _ = self.listed.remove(key))
     }
 
+    /// Takes a key back if it was the last to be added.
+    pub fn take_if_last(&mut self, db: usize, name: &[u8]) -> Option<KeyId> {
+        self.ready.back().filter(|last| last.0 == db && *last.1 == *name)?;
+        self.ready.pop_back().inspect(|key| _ = self.listed.remove(key))
+    }
+
     /// When [`Self::take_next`] will next have something.
     pub fn next_time(&self) -> UnixMillis {
         if self.ready.is_empty() { self.retry_at } else { UnixMillis::ZERO }

@@ -20,6 +20,7 @@ use crate::host::{Access, Class, Ctx, Key, OwnedAnswer, OwnedStr, ServerCommand,
 use crate::host::{hash, hooks, server};
 
 const HDEL: &CStr = c"HDEL";
+const HPERSIST: &CStr = c"HPERSIST";
 /// What `HPEXPIRETIME` says of a field with no TTL.
 const NO_TTL: i64 = -1;
 /// A cluster node that has started refuses commands for two seconds, and until it has met the others.
@@ -145,6 +146,26 @@ pub fn remove_due(ctx: &Ctx, name: &Str, fields: &[&Str]) -> bool {
         }
         true
     })
+}
+
+/// For fields whose TTLs a command has just removed. Redis ignores an `HPERSIST` that a replica or an
+/// append-only file applies after the old deadline, but not a new deadline, so one is sent first.
+pub fn persist_on_replicas(ctx: &Ctx, name: &Str, fields: &[&Str]) {
+    let set_deadline = ServerCommand::HashSetDeadline.name();
+    if fields.is_empty()
+        || !capabilities().expires_fields_when_read
+        || server::writes_are_paused()
+        || ![set_deadline, HPERSIST].iter().all(|command| ctx.knows_command(command))
+    {
+        return;
+    }
+    let (word, count) = (OwnedStr::new("FIELDS"), OwnedStr::number(fields.len() as u64));
+    ctx.replicate(
+        set_deadline,
+        &[name, &OwnedStr::number(UnixMillis::LAST.0), &word, &count],
+        fields,
+    );
+    ctx.replicate(HPERSIST, &[name, &word, &count], fields);
 }
 
 /// Starts hearing of the fields that the server removes itself. Valkey reports them in the class of

@@ -6,6 +6,7 @@
 
 mod appender;
 pub mod backlog;
+pub mod failover;
 pub mod home;
 pub mod loss;
 pub mod replicas;
@@ -107,6 +108,7 @@ fn records(mut batch: &[u8]) -> impl Iterator<Item = (Record<'_>, Origin)> {
 }
 
 fn append(ctx: &Ctx, batch: &[u8], route: Route) {
+    failover::note_written();
     let selected = ctx.db();
     let mut records = records(batch).peekable();
     while let Some(&(Record { db, key, .. }, _)) = records.peek() {

@@ -19,6 +19,7 @@ use ebbtide_core::value::{Captured, Value};
 use super::{holding, removal};
 use crate::authority::Authority;
 use crate::compat::clock;
+use crate::events::failover::reserve;
 use crate::host::hooks::Disposal;
 use crate::host::{Ctx, State, datatype};
 use crate::{counters, lazyfree, wakeup};
@@ -222,8 +223,11 @@ pub(super) fn claim(db: usize, name: &[u8], len: usize) -> Option<(KeyType, Box<
     }
 }
 
-/// Frees what the primary has not asked for since the call before last.
+/// Frees what the primary has not asked for since the call before last, unless a promotion may.
 pub(super) fn free_unclaimed() {
+    if reserve::any() {
+        return;
+    }
     let mut kept = KEPT.borrow_mut();
     kept.for_primary.swap(0, 1);
     let unclaimed = std::mem::take(&mut kept.for_primary[0]);

@@ -8,6 +8,7 @@
 //! [fields] of its hashes, and for [ordinary keys](key_copies) on Redis 7.0.
 
 mod copy_budget;
+mod deletions;
 mod dropped_slots;
 mod fields;
 mod holding;
@@ -21,6 +22,7 @@ mod removal;
 mod rescan;
 mod server_cycle;
 mod timer;
+mod turn_end;
 mod visit;
 mod written_due;
 
@@ -28,6 +30,7 @@ pub use self::copy_budget::limit as copied_bytes_limit;
 pub use self::fields::{add_due as add_due_field, count as scheduled_fields, for_each_hash};
 pub use self::holding::count as holding_keys;
 pub use self::removal::finish_command;
+use crate::events::failover;
 use crate::host::{Class, Client, Ctx, Outcome, Str, hooks};
 use crate::settings::{self, Changed};
 use crate::{compat, wakeup};
@@ -53,6 +56,7 @@ pub fn settings_changed(changed: Changed) {
         }
         fields::follow_settings();
         written_due::follow_settings();
+        failover::follow_settings();
         rescan::start();
     }
     wakeup::now();

@@ -11,11 +11,11 @@ use ebbtide_core::value::Value;
 
 use super::key_copies::{self, Effort};
 use super::{copy_budget, dropped_slots, fields, holding, kept_values, rechecks, removal};
-use super::{rescan, server_cycle, written_due};
+use super::{rescan, server_cycle, turn_end, written_due};
 use crate::authority::{self, Authority};
 use crate::compat::{import_mode, removal_notices, selected_db};
 use crate::counters::Counter;
-use crate::events::{self, backlog, loss};
+use crate::events::{self, backlog, failover, loss};
 use crate::host::hooks::{self, Disposal, Listener, Notification, ServerEvent};
 use crate::host::{Access, Ctx, Key, OwnedStr, StateCell, Str};
 use crate::types::{self, waiters};
@@ -58,6 +58,10 @@ impl Listener for Observer {
             Notification::Arrived | Notification::MovedIn => {
                 removal::announce_if_replaced_when_due(ctx, name);
                 is_due = arrived(ctx, name);
+                if !is_due {
+                    fields::read_arrival(ctx, name);
+                    server_cycle::spare_unread_fields(ctx);
+                }
             }
             Notification::StreamAdded => events::stream_changed(ctx.db(), name.bytes()),
             Notification::Stored | Notification::Written | Notification::FieldsWritten => {
@@ -69,8 +73,8 @@ impl Listener for Observer {
         removal::finish_later(fields::notified(ctx, notification, name));
         guard::notified(ctx, notification, name);
         // Looking at a key that was written due would remove it in the middle of its command.
-        if let Some(cause) = removal_notices::cause_of(notification).filter(|_| !is_due) {
-            removal::key_has_left(ctx, cause, name);
+        if let Some(notice) = removal_notices::notice_in(notification, name).filter(|_| !is_due) {
+            removal::key_has_left(ctx, notice, name);
         }
         selected_db::restore(ctx, notification);
     }
@@ -92,6 +96,7 @@ impl Listener for Observer {
     fn server_event(&self, ctx: &Ctx, event: ServerEvent) {
         guard::server_event(&event);
         match event {
+            ServerEvent::TurnEnding => turn_end::run(ctx),
             ServerEvent::Cron => cron(ctx),
             ServerEvent::ConfigChanged => {
                 backlog::forget_budget();
@@ -100,12 +105,8 @@ impl Listener for Observer {
                     wakeup::now();
                 }
             }
-            ServerEvent::RoleChanged if fields::take_missed() => {
-                rescan::start();
-                server_cycle::spare_unread_fields(ctx);
-            }
-            // Also when nothing is scheduled: the timer is what takes note of the role.
-            ServerEvent::RoleChanged => wakeup::now(),
+            ServerEvent::RoleChanged => role_changed(ctx),
+            ServerEvent::ReplicaAttached => failover::linked(),
             ServerEvent::FlushStarting(db) if Authority::of(ctx).is_primary() => {
                 loss::note_flush(backlog::measure(ctx, db) + holding::events_owed(ctx, db));
             }
@@ -129,6 +130,7 @@ impl Listener for Observer {
             ServerEvent::LoadingStarted { from_primary } => {
                 LOADING.set(Some(if from_primary { Loading::FullSync } else { Loading::Commands }));
                 loss::retract_flush();
+                failover::reserve::clear();
                 holding::forget_progress();
                 rescan::skip_empty_databases(ctx);
             }
@@ -164,8 +166,23 @@ impl Listener for Observer {
     }
 }
 
+fn role_changed(ctx: &Ctx) {
+    failover::role_changed();
+    if fields::take_missed() {
+        rescan::start();
+    }
+    // A replica may be promoted while it is still reading what a full sync brought.
+    if super::is_rescanning() && !authority::is_replica(ctx.flags()) {
+        fields::start_catching_up();
+        server_cycle::spare_unread_fields(ctx);
+    }
+    // Also when nothing is scheduled: the timer is what takes note of the role.
+    wakeup::now();
+}
+
 fn cron(ctx: &Ctx) {
     authority::cron_ran();
+    failover::cron_ran();
     if !hooks::hears_keys() {
         return;
     }
@@ -174,6 +191,7 @@ fn cron(ctx: &Ctx) {
     server_cycle::cron_ran(ctx);
     kept_values::free_unclaimed();
     key_copies::sweep();
+    written_due::forget_abandoned_transactions();
     fields::cron_ran();
     rescan::start_if_panicked();
     backlog::measure(ctx, None);

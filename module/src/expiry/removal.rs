@@ -9,9 +9,11 @@ use ebbtide_core::value::Value;
 
 use super::fields::{self, Raised};
 use super::kept_values::{self, Leaving};
-use super::{holding, key_copies, rechecks, written_due};
+use super::{deletions, holding, key_copies, rechecks, written_due};
 use crate::authority::Authority;
-use crate::compat::{clock, removal_notices};
+use crate::compat::clock;
+use crate::compat::removal_notices::{self, Notice};
+use crate::events::failover::marks;
 use crate::events::{self, Route, loss};
 use crate::host::hooks::{self, Disposal};
 use crate::host::{Ctx, Flags, Key, StateCell, Str, server};
@@ -41,6 +43,9 @@ pub(super) fn key_leaving(ctx: &Ctx, cause: Cause, name: &Str, key: &mut Key<'_>
         rechecks::add_overwritten(db, name, key.native_type(), deadline);
     }
     let leaving = Leaving { db, name, cause: Some(cause), deadline };
+    if cause == Cause::Deleted {
+        note_deletion(leaving, types::value_of(key));
+    }
     if is_own {
         return own_key_leaving(ctx, leaving, types::value_of(key));
     }
@@ -52,7 +57,22 @@ pub(super) fn key_leaving(ctx: &Ctx, cause: Cause, name: &Str, key: &mut Key<'_>
 pub(super) fn own_value_leaving(db: usize, name: &[u8], value: Value<'_>) -> Disposal {
     let deadline = schedule::hint(db, name).map_or(UnixMillis::NEVER, |hint| hint.deadline);
     schedule::forget(db, name);
-    own_key_leaving(server::detached(), Leaving { db, name, cause: None, deadline }, value)
+    let leaving = Leaving { db, name, cause: None, deadline };
+    match value {
+        Value::Members(key_type, it) => note_deletion(leaving, Value::Members(key_type, it)),
+        Value::Cache(entry) => note_deletion(leaving, Value::Cache(entry)),
+        Value::Native(..) => {}
+    }
+    own_key_leaving(server::detached(), leaving, value)
+}
+
+#[inline]
+fn note_deletion(leaving: Leaving<'_>, value: Value<'_>) {
+    if deletions::note(leaving.name, value.key_type(), deletions::earliest(leaving, &value)) {
+        deletions::keep(leaving, value);
+    } else if marks::has_deletion() {
+        arrange_finish();
+    }
 }
 
 /// For a key that the module has removed or renamed itself, with the hook muted.
@@ -63,7 +83,7 @@ pub(super) fn key_left_unheard(ctx: &Ctx, name: &[u8]) {
 
 /// A key has been removed, on a server that had no hook to say so beforehand. The event of an
 /// ordinary key is then made from its hint, and from any copy of its value.
-pub(super) fn key_has_left(ctx: &Ctx, cause: Cause, name_str: &Str) {
+pub(super) fn key_has_left(ctx: &Ctx, Notice { cause, may_write }: Notice, name_str: &Str) {
     let (db, name) = (ctx.db(), name_str.bytes());
     if cause == Cause::Evicted {
         loss::key_evicted(db, name, None);
@@ -74,25 +94,29 @@ pub(super) fn key_has_left(ctx: &Ctx, cause: Cause, name_str: &Str) {
         let hint = schedule::hint(db, name);
         let (key_type, deadline) =
             hint.map_or((KeyType::Other, UnixMillis::NEVER), |hint| (hint.key_type, hint.deadline));
+        let leaving = Leaving { db, name, cause: Some(cause), deadline };
         match cause {
             Cause::Overwritten if hint.is_some() => rechecks::reschedule_written(ctx, name_str),
             Cause::Overwritten => {}
             Cause::Deleted => {
                 schedule::forget(db, name);
+                if deletions::note(name, key_type, deadline) {
+                    let mut copy = key_copies::take(db, name);
+                    deletions::keep(leaving, Value::Native(key_type, &mut copy));
+                }
                 key_copies::forget(db, name);
             }
             Cause::Expired | Cause::Evicted => {
                 schedule::forget(db, name);
                 let mut copy = key_copies::take(db, name);
-                let leaving = Leaving { db, name, cause: Some(cause), deadline };
                 announce(ctx, leaving, Value::Native(key_type, &mut copy));
             }
         }
     }
-    // Writing here makes the server replicate the command that caused the notification. That is
-    // harmless only if it was a write anyway, so other events wait for the timer. So does a value
-    // that may be held, because replicas must get the command that removed it first.
-    if matches!(cause, Cause::Deleted | Cause::Overwritten) && !kept_values::any_may_be_held() {
+    // A value that may be held waits, because replicas must get the command that removed it first.
+    if may_write && kept_values::any_may_be_held() {
+        marks::end_command(ctx);
+    } else if may_write {
         finish_command(ctx);
     }
 }
@@ -104,7 +128,7 @@ pub(super) fn announce_if_replaced_when_due(ctx: &Ctx, name: &Str) {
     if removal_notices::come_afterwards()
         && schedule::hint(ctx.db(), name.bytes()).is_some_and(was_due)
     {
-        key_has_left(ctx, Cause::Expired, name);
+        key_has_left(ctx, Notice { cause: Cause::Expired, may_write: true }, name);
     }
 }
 
@@ -186,6 +210,7 @@ pub(super) fn is_decided_here(ctx: &Ctx, leaving: Leaving<'_>) -> bool {
 pub fn finish_command(ctx: &Ctx) {
     kept_values::settle(ctx);
     events::write_raised(ctx, Route::OwnSlotOnly);
+    marks::end_command(ctx);
 }
 
 #[inline]
@@ -204,6 +229,7 @@ fn arrange_finish() {
         }));
     }
     if !FINISH_ARRANGED.get() {
+        hooks::hear_turns();
         wakeup::now();
     }
 }

@@ -6,8 +6,8 @@
 //! gets a turn every few seconds, for the keys that nobody watches.
 //!
 //! A cluster node may not read the deadlines of a hash's fields while it starts, is a replica, or
-//! imports the hash. The cycle would remove due fields without naming them, so it waits until they
-//! have been read.
+//! imports the hash, and a large hash takes a while to read anywhere. The cycle would remove due
+//! fields without naming them, so it waits until they have been read.
 
 use std::time::{Duration, Instant};
 

@@ -13,6 +13,7 @@ use super::{rescan, server_cycle, written_due};
 use crate::authority::Authority;
 use crate::compat::clock;
 use crate::counters::Counter;
+use crate::events::failover::{marks, reserve};
 use crate::events::{self, Route, backlog, loss, staging};
 use crate::host::filter::{CommandWatcher, Filter, FilteredCommand};
 use crate::host::{self, Ctx, MainThread, alarm};
@@ -124,6 +125,9 @@ fn run_slice(ctx: &Ctx, allowance: &Allowance) -> Next {
     // Chores get time of their own, or a long storm would starve them.
     let chores = do_chores(ctx, authority, allowance.budget_us);
     server_cycle::spare_unread_fields(ctx);
+    if authority.may_write() && !fields::any_departed() {
+        marks::end_slice(ctx);
+    }
     if visits == Progress::OutOfBudget || chores == Progress::OutOfBudget {
         return Next::Continue;
     }
@@ -162,7 +166,7 @@ fn do_chores(ctx: &Ctx, authority: Authority, budget_us: u64) -> Progress {
         let worked_ahead = fields::step(ctx, authority) | key_copies::step(ctx);
         let worked = waiters::serve_next(ctx)
             || guard::step()
-            || may_write && written_due::step(ctx)
+            || may_write && (written_due::step(ctx) || reserve::step(ctx))
             || may_write && (loss::trim_excess(ctx) || staging::move_some(ctx))
             || postponed::step(ctx, authority)
             || may_write && holding::step(ctx)
@@ -193,7 +197,10 @@ fn next_work(authority: Authority, strategy: Strategy) -> UnixMillis {
         Authority::Paused => write_at.min(remove_fields_at).max(poll_at),
         Authority::Follows | Authority::Obeys => UnixMillis::NEVER,
     };
-    let is_waiting = postponed::any() || events::raised_bytes() > 0 || kept_values::any_to_settle();
+    let is_waiting = postponed::any()
+        || events::raised_bytes() > 0
+        || kept_values::any_to_settle()
+        || authority.is_primary() && reserve::any();
     let look_at = waiters::next_look().min(guard::next_step());
     let look_at = look_at.min(read_fields_at).min(key_copies::next_step());
     write_at.min(look_at).min(if is_waiting { poll_at } else { UnixMillis::NEVER })

@@ -9,23 +9,24 @@
 //! real deadline, so a replica ends up right whether or not it has the module.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 
 use ebbtide_core::event::KeyType;
 use ebbtide_core::time::UnixMillis;
 
 use crate::authority;
-use crate::compat::clock;
-use crate::host::filter::{CommandWatcher, Filter, FilteredCommand};
+use crate::compat::{self, clock};
+use crate::host::filter::{CommandWatcher, Connection, Filter, FilteredCommand};
 use crate::host::{Access, Ctx, Flags, Key, MainThread, OwnedStr, hooks, server};
 use crate::work_list::KeyId;
 use crate::{settings, wakeup};
 
 /// Added to a deadline to move it, 289 million years on. It is a whole number of seconds.
 const BAND_START_MS: u64 = 9_123_000_000_000_000_000;
-/// A deadline this close may pass before its command runs, as when that waits for `EXEC`.
+/// A deadline this close may pass before its command runs.
 const IMMINENT_MS: u64 = 1000;
+const MANY_TRANSACTIONS: usize = 256;
 const SET_DEADLINE: &CStr = c"PEXPIREAT";
 /// The options of `SET` and `MSETEX` that are followed by an argument other than a deadline.
 const WITH_ARGUMENT: [&str; 6] = ["EX", "PX", "IFEQ", "IFNE", "IFDEQ", "IFDNE"];
@@ -33,6 +34,8 @@ const WITH_ARGUMENT: [&str; 6] = ["EX", "PX", "IFEQ", "IFNE", "IFDEQ", "IFDNE"];
 struct WrittenDue {
     filter: Filter,
     has_moved_any: Cell<bool>,
+    /// The clients whose last word on transactions was `MULTI`. Some may have gone.
+    queuing: RefCell<BTreeSet<u64>>,
     /// Keys to follow up when the command is over, each with its deadline if that had passed.
     unsettled: RefCell<BTreeMap<KeyId, Option<UnixMillis>>>,
 }
@@ -40,11 +43,21 @@ struct WrittenDue {
 static STATE: MainThread<WrittenDue> = MainThread::of_cells(WrittenDue {
     filter: Filter::new(),
     has_moved_any: Cell::new(false),
+    queuing: RefCell::new(BTreeSet::new()),
     unsettled: RefCell::new(BTreeMap::new()),
 });
 
 pub(super) fn follow_settings() {
     STATE.filter.enable_if::<WrittenDue>(settings::records_any());
+}
+
+/// Forgets the clients that have left a transaction without `EXEC`. Asking costs a system call, so
+/// it is done only when there are many.
+pub(super) fn forget_abandoned_transactions() {
+    let mut queuing = STATE.queuing.borrow_mut();
+    if queuing.len() > MANY_TRANSACTIONS {
+        queuing.retain(|id| Connection::find(*id).is_some_and(Connection::is_in_transaction));
+    }
 }
 
 impl CommandWatcher for WrittenDue {
@@ -63,6 +76,10 @@ impl CommandWatcher for WrittenDue {
             && command.args().skip(4).any(|option| option.is("ABSTTL"))
         {
             move_deadline(command, 1..2, 2, 1);
+        } else if name.eq_ignore_ascii_case(b"MULTI") {
+            STATE.queuing.borrow_mut().extend(command.client_id());
+        } else if name.eq_ignore_ascii_case(b"EXEC") {
+            command.client_id().inspect(|id| _ = STATE.queuing.borrow_mut().remove(id));
         }
     }
 }
@@ -83,7 +100,7 @@ fn move_options(
     }
 }
 
-/// Moves the deadline at `index`, if it is past or imminent and one of the `keys` is recorded.
+/// Moves the deadline at `index`, if it may pass before the command runs and one of the `keys` is recorded.
 fn move_deadline(
     command: &mut FilteredCommand,
     keys: impl Iterator<Item = usize>,
@@ -96,13 +113,23 @@ fn move_deadline(
     };
     let now = server::wall_time();
     let mut keys = keys.filter_map(|index| command.get(index));
-    if (deadline <= now.plus(IMMINENT_MS) || server::writes_are_paused())
-        && keys.any(|key| settings::is_recorded(key.bytes(), KeyType::String))
+    if keys.any(|key| settings::is_recorded(key.bytes(), KeyType::String))
+        && (deadline <= now.plus(IMMINENT_MS) || may_wait(command))
         && !authority::is_replica(server::flags())
     {
         STATE.has_moved_any.set(true);
         command.replace(index, OwnedStr::number((BAND_START_MS + deadline.0) / unit_ms));
     }
+}
+
+/// Whether the command may run much later than it arrives.
+fn may_wait(command: &FilteredCommand) -> bool {
+    // Redis 7.0 does not say who is in a transaction, and drops a key that is due only in `RESTORE`.
+    let is_queued = || match compat::filters_know_clients() {
+        true => command.client_id().is_some_and(|id| STATE.queuing.borrow().contains(&id)),
+        false => command.has(0, &["RESTORE"]),
+    };
+    server::writes_are_paused() || is_queued()
 }
 
 /// Until this is so, no client of this node can have written a key with a moved deadline.

@@ -132,6 +132,15 @@ impl Ctx {
         assert!(status == OK, "{command:?} is among the commands checked for at load");
     }
 
+    /// Sends replicas a `PING` with this argument, in order with what is replicated. The append-only
+    /// file does not get it, and nor does anybody if the command has been renamed away.
+    pub fn ping_replicas(&self, word: &Str) {
+        // SAFETY: `s` takes a live string.
+        unsafe {
+            api!(RedisModule_Replicate(self.raw(), c"PING".as_ptr(), c"As".as_ptr(), word.raw()))
+        };
+    }
+
     pub fn command_name(&self) -> String {
         // SAFETY: within a command this is its name, a C string that outlives the call.
         let name = unsafe {

@@ -98,6 +98,11 @@ impl FilteredCommand {
         unsafe { api!(RedisModule_CommandFilterArgGet(self.0, index)).cast::<Str>().as_ref() }
     }
 
+    /// The very argument, kept alive beyond its command.
+    pub fn retain(&self, index: usize) -> Option<OwnedStr> {
+        self.get(index).map(Str::retain)
+    }
+
     /// In the letter case that the client sent.
     #[inline]
     pub fn name(&self) -> &[u8] {

@@ -75,6 +75,9 @@ pub enum ServerEvent {
     Cron,
     ConfigChanged,
     RoleChanged,
+    ReplicaAttached,
+    /// The server is about to write its append-only file and its sockets. See [`hear_turns`].
+    TurnEnding,
     /// One database, or all.
     FlushStarting(Option<usize>),
     Flushed(Option<usize>),
@@ -132,6 +135,7 @@ struct Hooks {
     /// A `Peek` on the stack of [`within_notification`], or null.
     peek: Cell<*mut c_void>,
     in_server_event: Cell<bool>,
+    hears_turns: Cell<bool>,
 }
 
 static HOOKS: MainThread<Hooks> = MainThread::of_cells(Hooks {
@@ -142,6 +146,7 @@ static HOOKS: MainThread<Hooks> = MainThread::of_cells(Hooks {
     sending: Cell::new(std::ptr::null()),
     peek: Cell::new(std::ptr::null_mut()),
     in_server_event: Cell::new(false),
+    hears_turns: Cell::new(false),
 });
 
 pub(super) fn listener() -> &'static dyn Listener {
@@ -160,6 +165,7 @@ pub fn install(listener: &'static dyn Listener) {
         raw::REDISMODULE_EVENT_CRON_LOOP,
         raw::REDISMODULE_EVENT_CONFIG,
         raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+        raw::REDISMODULE_EVENT_REPLICA_CHANGE,
         raw::REDISMODULE_EVENT_FLUSHDB,
         raw::REDISMODULE_EVENT_SWAPDB,
         raw::REDISMODULE_EVENT_LOADING,
@@ -199,6 +205,14 @@ pub fn hear(classes: Class) {
     if !hears_keys() {
         let supported = subscribe(raw::REDISMODULE_EVENT_KEY, Some(on_removal));
         HOOKS.removals.set(if supported { Removals::Subscribed } else { Removals::Unsupported });
+    }
+}
+
+/// Starts hearing of the end of each turn of the event loop. There is no way to stop.
+#[inline]
+pub fn hear_turns() {
+    if !HOOKS.hears_turns.replace(true) {
+        subscribe(raw::REDISMODULE_EVENT_EVENTLOOP, Some(on_server_event));
     }
 }
 
@@ -330,6 +344,12 @@ unsafe extern "C" fn on_server_event(
 ) {
     use raw::*;
     let event = match (event.id, subevent) {
+        (REDISMODULE_EVENT_EVENTLOOP, REDISMODULE_SUBEVENT_EVENTLOOP_BEFORE_SLEEP) => {
+            ServerEvent::TurnEnding
+        }
+        (REDISMODULE_EVENT_REPLICA_CHANGE, REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE) => {
+            ServerEvent::ReplicaAttached
+        }
         (REDISMODULE_EVENT_CRON_LOOP, _) => ServerEvent::Cron,
         (REDISMODULE_EVENT_CONFIG, _) => ServerEvent::ConfigChanged,
         (REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => ServerEvent::RoleChanged,

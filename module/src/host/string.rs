@@ -21,6 +21,14 @@ impl Str {
         self.raw().addr()
     }
 
+    /// This very string, kept alive. It must not be one that the server has on its stack.
+    #[inline]
+    pub(super) fn retain(&self) -> OwnedStr {
+        // SAFETY: adds the reference that the result will drop.
+        unsafe { api!(RedisModule_RetainString(null_mut(), self.raw())) };
+        OwnedStr(NonNull::from(self))
+    }
+
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         let mut len = 0;
@@ -105,9 +113,7 @@ impl AsRef<[u8]> for OwnedStr {
 impl Clone for OwnedStr {
     #[inline]
     fn clone(&self) -> Self {
-        // SAFETY: adds the reference that the clone will drop.
-        unsafe { api!(RedisModule_RetainString(null_mut(), self.raw())) };
-        Self(self.0)
+        self.retain()
     }
 }
 

@@ -15,8 +15,7 @@ pub type Span = RangeInclusive<i64>;
 #[derive(Default)]
 pub struct Ledger {
     pub entries: BTreeMap<u64, Entry>,
-    /// Redis 7.0 tells of an ordinary key's removal only afterwards: its event may lack its value, and
-    /// does not always share a transaction with the removal.
+    /// Redis 7.0 tells of an ordinary key's removal only afterwards: its event may lack its value.
     pub hears_afterwards: bool,
     /// When a primary was ending, from the last moment at which it had nothing overdue.
     pub endings: Vec<Span>,

@@ -161,10 +161,6 @@ impl Writer {
         let entry = &self.entries[&number];
         let verb = match pick(&CHANGES, &mut self.rng) {
             Verb::Overwrite if !entry.kind.can_be_overwritten() => Verb::Refresh,
-            // On Redis, a replica or a log that applies `HPERSIST` after the old deadline ignores it.
-            Verb::Persist if entry.kind == Kind::NativeField && !Binary::chosen().is_valkey() => {
-                Verb::Refresh
-            }
             verb => verb,
         };
         let deadline = now.max(*entry.first.deadline.end()) + self.rng.random_range(300..1500);

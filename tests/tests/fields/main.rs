@@ -11,6 +11,7 @@ macro_rules! needs_field_ttls {
 }
 
 mod copies;
+mod cut_links;
 mod hashes;
 mod oracle;
 mod past_deadlines;

@@ -49,7 +49,7 @@ struct Model {
 }
 
 impl Op {
-    fn random(rng: &mut StdRng, persists: bool) -> Self {
+    fn random(rng: &mut StdRng) -> Self {
         // Some have passed, some are copied at once, and some when they come near.
         let ttl = if rng.random_ratio(1, 8) { 1000..1300 } else { -20..150 };
         let (deadline, value) = (now_ms() + rng.random_range(ttl), rng.random_range(1..999) * 1000);
@@ -58,8 +58,8 @@ impl Op {
             0..15 if has_setex => Self::SetUntil(value, deadline),
             0..35 => Self::Set(value),
             35..70 => Self::Expire(deadline),
-            70..74 if persists => Self::Persist,
-            70..84 => Self::Increment,
+            70..74 => Self::Persist,
+            74..84 => Self::Increment,
             84..86 if has_setex && !Binary::chosen().is_valkey() => Self::GetAndDelete,
             84..89 => Self::Delete,
             89..97 => Self::Get,
@@ -161,14 +161,12 @@ fn ms_of(time: &Reply) -> i64 {
 }
 
 /// Sends some commands plainly, in a transaction or in a script.
-fn play_round(client: &mut Client, model: &mut Model, rng: &mut StdRng, persists: bool) {
+fn play_round(client: &mut Client, model: &mut Model, rng: &mut StdRng) {
     let is_long = rng.random_ratio(1, 30);
     let key =
         |rng: &mut StdRng| format!("h{}", if is_long { 0 } else { rng.random_range(0..KEYS) });
     let ops: Vec<_> = (0..if is_long { 40 } else { rng.random_range(1..5) })
-        .map(|_| {
-            ((key(rng), format!("f{}", rng.random_range(0..FIELDS))), Op::random(rng, persists))
-        })
+        .map(|_| ((key(rng), format!("f{}", rng.random_range(0..FIELDS))), Op::random(rng)))
         .collect();
     let lines = ops.iter().map(|(name, op)| op.words(name));
     let mut commands: Vec<Cmd> = vec!["TIME".into()];
@@ -218,14 +216,11 @@ fn every_field_that_expires_has_one_event_with_its_last_value_and_no_other_field
         let mut replica = primary.replica();
         primary.set("ebb.active-expire", if case == WithoutTimer { "no" } else { "yes" });
         let (mut client, mut model, mut rng) = (primary.client(), Model::default(), seeded());
-        // A replica of Redis ignores an `HPERSIST` that reaches it after the old deadline.
-        let is_valkey = Binary::chosen().is_valkey();
-        let persists = is_valkey || case == Packed;
         for round in 0..ROUNDS {
             if case == FailingOverLate && round == ROUNDS - LATE_ROUNDS {
                 replica.signal(Signal::STOP);
             }
-            play_round(&mut client, &mut model, &mut rng, persists);
+            play_round(&mut client, &mut model, &mut rng);
         }
         if fails_over {
             primary.run("DEBUG SET-ACTIVE-EXPIRE 0");
@@ -241,10 +236,7 @@ fn every_field_that_expires_has_one_event_with_its_last_value_and_no_other_field
         } else {
             primary.set("ebb.active-expire", "yes");
             wait_until_idle(&primary);
-            match persists && !is_valkey {
-                true => replica.catch_up_with(&primary),
-                false => replica.assert_mirrors(&primary),
-            }
+            replica.assert_mirrors(&primary);
         }
         wait_until_idle(&replica);
         let (mut events, mut seen) = (replica.events(), BTreeSet::new());

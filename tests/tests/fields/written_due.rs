@@ -106,6 +106,25 @@ fn a_key_that_arrives_with_its_slot_just_as_it_falls_due_keeps_its_deadline() {
 }
 
 #[test]
+fn a_deadline_that_passes_while_its_transaction_is_open_fires() {
+    let server = recording().start();
+    let payload = server.pipeline(["SET source v", "DUMP source", "SET expiring v"]).remove(1);
+    let (mut client, deadline) = (server.client(), now_ms() + 1500);
+    client.pipeline([
+        cmd!["MULTI"],
+        cmd!["SET", "set", "v", "PXAT", deadline],
+        cmd!["RESTORE", "restored", deadline, payload.bytes(), "ABSTTL"],
+        cmd!["PEXPIREAT", "expiring", deadline],
+        cmd!["DEL", "source"],
+    ]);
+    sleep_past(deadline);
+    client.run("EXEC");
+    let mut keys: Vec<_> = server.wait_for_events(3).iter().map(|it| it.key().to_owned()).collect();
+    keys.sort();
+    assert_eq!(keys, ["expiring", "restored", "set"]);
+}
+
+#[test]
 fn a_key_from_an_import_source_keeps_its_deadline_on_a_replica() {
     if !Binary::chosen().is_valkey() || !Binary::chosen().at_least(8, 1) {
         skip!("{} has no import-mode", Binary::chosen());

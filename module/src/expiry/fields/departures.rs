@@ -3,7 +3,7 @@
 //! The fields that were due by then are owed their events. The rest are dropped, unless the hash
 //! turns out to have been renamed or moved, and then its records go with it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use ebbtide_core::event::KeyType;
 use ebbtide_core::time::UnixMillis;
@@ -13,7 +13,9 @@ use super::look::{self, ANNOUNCED_IN_PLACE};
 use super::{Raised, past_deadlines, records};
 use crate::authority::Authority;
 use crate::compat::{clock, hash_fields};
-use crate::host::{Ctx, Key, State, Str, server};
+use crate::events::failover::{self, marks, reserve};
+use crate::host::{Ctx, Key, State, Str, hooks, server};
+use crate::work_list::KeyId;
 use crate::{events, lazyfree, ownership, settings, wakeup};
 
 struct Departed {
@@ -30,10 +32,32 @@ struct Departures {
     is_moving: bool,
     /// Those with events left for the timer to raise.
     owing: VecDeque<Departed>,
+    /// How many of those could raise none of their events, in this turn of the event loop.
+    just_removed: usize,
+    /// Hashes from which the server removed more fields than were announced, with when it did.
+    partly_announced: BTreeMap<KeyId, UnixMillis>,
 }
 
-static DEPARTURES: State<Departures> =
-    State::new(Departures { last: None, is_moving: false, owing: VecDeque::new() });
+static DEPARTURES: State<Departures> = State::new(Departures {
+    last: None,
+    is_moving: false,
+    owing: VecDeque::new(),
+    just_removed: 0,
+    partly_announced: BTreeMap::new(),
+});
+
+impl Departed {
+    fn owes_any(&self) -> bool {
+        self.fields.earliest().is_due(self.owed_until)
+    }
+
+    /// Says whether more are owed.
+    fn raise_some(&mut self) -> bool {
+        let Self { db, key, fields, owed_until } = self;
+        fields.pop_due(*owed_until, ANNOUNCED_IN_PLACE, |field| records::announce(*db, key, field));
+        self.owes_any()
+    }
+}
 
 /// The server's hook before it removes a key.
 #[inline]
@@ -46,7 +70,7 @@ pub(in crate::expiry) fn key_leaving(ctx: &Ctx, name: &Str, key: &Key<'_>) -> Ra
     }
     let raised_before = events::raised_bytes();
     depart(ctx, name.bytes(), key.len() == 0);
-    if events::raised_bytes() > raised_before { Raised::Events } else { Raised::Nothing }
+    Raised::since(raised_before)
 }
 
 /// For a key that the module has removed itself, unheard by that hook.
@@ -63,14 +87,25 @@ fn depart(ctx: &Ctx, key: &[u8], was_emptied: bool) {
     };
     // That cycle may take a field in the very millisecond of its deadline.
     let due_until = if was_emptied { now } else { now.minus(1) };
-    let owes = fields.earliest().is_due(due_until)
-        && Authority::of(ctx).is_primary()
-        && ownership::decides_for(ctx, key);
-    // Outside a command, a cluster node can write events only from the timer.
+    let is_primary = Authority::of(ctx).is_primary();
+    if records::is_recorded(key) {
+        let owed_until = reserve::due_until();
+        if fields.earliest().is_due(owed_until) {
+            let mut departed = Departed { db, key: key.into(), fields, owed_until };
+            return reserve::keep(move |_| departed.raise_some());
+        } else if is_primary {
+            marks::note_deleted(fields.earliest());
+        }
+    }
+    let owes =
+        fields.earliest().is_due(due_until) && is_primary && ownership::decides_for(ctx, key);
+    // Outside a command, a cluster node can write events only at the end of the turn.
     if owes && !(was_emptied && server::is_clustered()) {
         let mut due = Vec::new();
         fields.visit_near(due_until, ANNOUNCED_IN_PLACE, |field| due.push(field.name.to_vec()));
         due.iter().for_each(|field| records::announce_before_removal(db, key, &mut fields, field));
+    } else if owes {
+        note_just_removed();
     }
     if owes {
         wakeup::now();
@@ -79,7 +114,7 @@ fn depart(ctx: &Ctx, key: &[u8], was_emptied: bool) {
     DEPARTURES.borrow_mut().last = Some(Departed { db, key: key.into(), fields, owed_until });
 }
 
-/// Leaves the fields that the server has just removed from a hash for the timer to announce.
+/// Leaves the fields that the server has just removed from a hash for the end of the turn.
 pub(super) fn take_expired(ctx: &Ctx, name: &Str, decides: bool) {
     let (db, key, mut taken) = (ctx.db(), name.bytes(), Copies::default());
     let expired = if decides { look::expired_fields(ctx, name) } else { Vec::new() };
@@ -92,12 +127,55 @@ pub(super) fn take_expired(ctx: &Ctx, name: &Str, decides: bool) {
         }
     });
     let departed = Departed { db, key: key.into(), fields: taken, owed_until: clock::now() };
+    if departed.owes_any() {
+        note_just_removed();
+    }
     DEPARTURES.borrow_mut().keep_if_owing(departed);
+}
+
+fn note_just_removed() {
+    DEPARTURES.borrow_mut().just_removed += 1;
+    hooks::hear_turns();
+}
+
+#[inline]
+pub(in crate::expiry) fn any_just_removed() -> bool {
+    DEPARTURES.borrow().just_removed > 0
+}
+
+pub(in crate::expiry) fn announce_just_removed() {
+    let hashes = std::mem::take(&mut DEPARTURES.borrow_mut().just_removed);
+    (0..hashes).all(|_| step());
+}
+
+pub(super) fn note_partly_announced(db: usize, key: &[u8], now: UnixMillis) {
+    if failover::is_possible() {
+        DEPARTURES.borrow_mut().partly_announced.insert((db, key.into()), now);
+        marks::note_expired();
+    }
+}
+
+/// Whether a hash that has gone is still owed events.
+pub(in crate::expiry) fn any_departed() -> bool {
+    let departures = DEPARTURES.borrow();
+    !departures.owing.is_empty() || departures.last.as_ref().is_some_and(Departed::owes_any)
+}
+
+/// Whether any field that has been removed may still be owed its event.
+pub(in crate::expiry) fn owe_events() -> bool {
+    while let Some(first) = DEPARTURES.borrow_mut().partly_announced.first_entry() {
+        let (db, key) = first.key();
+        if records::read(*db, key, Copies::earliest).is_some_and(|at| at.is_due(*first.get())) {
+            return true;
+        }
+        first.remove();
+    }
+    any_departed()
 }
 
 impl Departures {
     fn keep_if_owing(&mut self, departed: Departed) {
-        if departed.fields.earliest().is_due(departed.owed_until) {
+        if departed.owes_any() {
             self.owing.push_front(departed);
             wakeup::now();
         } else {
@@ -140,8 +218,7 @@ pub(super) fn step() -> bool {
     let Some(mut departed) = departures.owing.pop_back() else {
         return false;
     };
-    let Departed { db, key, fields, owed_until } = &mut departed;
-    fields.pop_due(*owed_until, ANNOUNCED_IN_PLACE, |field| records::announce(*db, key, field));
+    departed.raise_some();
     departures.keep_if_owing(departed);
     true
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::time::UnixMillis;
-use ebbtide_core::value::copies::{Copies, Stage, is_near};
+use ebbtide_core::value::copies::{Copies, LEAD_MS, Stage, is_near};
 use ebbtide_core::value::fields::{Seen, Verdict};
 
 use super::named::Named;
@@ -11,6 +11,7 @@ use super::writes::{self, Written};
 use super::{Raised, records, scan};
 use crate::authority::Authority;
 use crate::compat::{clock, hash_fields};
+use crate::events::failover::{marks, reserve};
 use crate::events::{self, Route};
 use crate::host::hooks::{self, Notification};
 use crate::host::{Ctx, Flags, OwnedStr, State, Str, server};
@@ -79,7 +80,7 @@ pub(super) fn after_write(ctx: &Ctx, notification: Notification, name: &Str) -> 
         super::departures::take_expired(ctx, name, decides);
         look_at_written(ctx, notification, name, decides, || {});
     }
-    if events::raised_bytes() > raised_before { Raised::Events } else { Raised::Nothing }
+    Raised::since(raised_before)
 }
 
 fn look_at_written(
@@ -108,9 +109,28 @@ fn look_at_written(
         Some(fields)
             if notification == Notification::FieldsWritten
                 && fields.iter().all(is_notified_again) => {}
-        Some(fields) => look_or_read_later(ctx, name, &fields, decides),
+        Some(fields) => {
+            keep_deleted_in_reserve(ctx, name, &fields);
+            look_or_read_later(ctx, name, &fields, decides);
+        }
         None => if_unknown(),
     }
+}
+
+/// On a replica, for the fields that its primary may have removed because they were due.
+fn keep_deleted_in_reserve(ctx: &Ctx, name: &Str, fields: &[Named]) {
+    let until = reserve::due_until();
+    if until == UnixMillis::ZERO {
+        return;
+    }
+    let (db, key, hash) = (ctx.db(), name.bytes(), hash_fields::open(ctx, name));
+    for Named { field, .. } in fields.iter().filter(|it| !it.is_set && !hash.has_field(&it.field)) {
+        records::read(db, key, |fields| {
+            let known = fields.get(field.bytes()).filter(|known| known.deadline.is_due(until));
+            known.into_iter().for_each(|known| records::raise_uncounted(db, key, known));
+        });
+    }
+    reserve::keep_raised();
 }
 
 /// Leaves a look until the running command or transaction is over.
@@ -119,6 +139,7 @@ fn defer(key: KeyId, decides: bool, add: impl FnOnce(&mut Deferred)) {
     let settle = |ctx: &Ctx| {
         while settle_one(ctx) {}
         events::write_raised(ctx, Route::OwnSlotOnly);
+        marks::end_command(ctx);
     };
     if deferred.is_empty() && !hooks::after_command(settle) {
         wakeup::now();
@@ -179,6 +200,7 @@ pub(super) fn look(ctx: &Ctx, name: &Str, fields: &[Named], decides: bool) -> bo
     // A field that is named twice must be judged as set, if either command sets it.
     let mut looks: Vec<_> = fields.iter().zip(seen).collect();
     looks.sort_by_key(|(named, _)| !named.is_set);
+    let mut persisted = Vec::new();
     for (named, seen) in looks {
         let field = named.field.bytes();
         let known = records::deadline(db, key, field);
@@ -188,6 +210,12 @@ pub(super) fn look(ctx: &Ctx, name: &Str, fields: &[Named], decides: bool) -> bo
             records::edit(db, key, |fields| {
                 records::announce_before_removal(db, key, fields, field)
             });
+        }
+        let is_cancelled = verdict == Verdict::Live(UnixMillis::NEVER) && named.is_by_command();
+        match known.filter(|_| is_cancelled && decides && is_recorded && !named.is_set) {
+            Some(deadline) if seen == Seen::Absent => _ = marks::note_deleted(deadline),
+            Some(_) => persisted.push(&*named.field),
+            None => {}
         }
         match verdict {
             Verdict::Unchanged | Verdict::Expired => {}
@@ -205,6 +233,7 @@ pub(super) fn look(ctx: &Ctx, name: &Str, fields: &[Named], decides: bool) -> bo
         }
     }
     drop(hash);
+    hash_fields::persist_on_replicas(ctx, name, &persisted);
     // Without the true deadline, a replica's event would differ from the primary's.
     if needs_dump {
         scan::read_hidden(ctx, name);
@@ -216,11 +245,15 @@ pub(super) fn look(ctx: &Ctx, name: &Str, fields: &[Named], decides: bool) -> bo
 /// Its cycle may take one in the very millisecond of the deadline.
 pub(super) fn expired_fields(ctx: &Ctx, name: &Str) -> Vec<OwnedStr> {
     let (now, mut due) = (clock::now(), Vec::new());
-    records::read(ctx.db(), name.bytes(), |fields: &Copies| {
+    let has_more = records::read(ctx.db(), name.bytes(), |fields: &Copies| {
         fields.visit_near(now, ANNOUNCED_IN_PLACE, |field| {
             due.push((OwnedStr::new(field.name), field.deadline));
         });
+        due.len() == ANNOUNCED_IN_PLACE || fields.next_copy().is_due(now.minus(LEAD_MS))
     });
+    if has_more == Some(true) {
+        super::departures::note_partly_announced(ctx.db(), name.bytes(), now);
+    }
     let hash = hash_fields::open(ctx, name);
     due.retain(|(field, deadline)| *deadline < now || !hash.has_field(field));
     due.into_iter().map(|(field, _)| field).collect()

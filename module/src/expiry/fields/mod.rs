@@ -19,14 +19,18 @@ mod writes;
 
 use ebbtide_core::time::UnixMillis;
 
-pub(super) use self::departures::{key_gone, key_leaving};
+pub(super) use self::departures::{
+    announce_just_removed, any_departed, any_just_removed, key_gone, key_leaving, owe_events,
+};
 pub use self::records::{add_due, copied_bytes, count, for_each_hash};
 pub(super) use self::scan::{any_unread, finish_loading, is_reading, loading_progressed, pick_up};
 pub(super) use self::scan::{
-    are_catching_up, rescan_starting, stop_catching_up_if_done, take_missed,
+    are_catching_up, read_arrival, rescan_starting, start_catching_up, stop_catching_up_if_done,
+    take_missed,
 };
 use crate::authority::Authority;
 use crate::compat::hash_fields;
+use crate::events::{self, failover::marks};
 use crate::host::hooks::{self, Notification};
 use crate::host::{Class, Ctx, Key, Str};
 use crate::settings;
@@ -36,8 +40,15 @@ use crate::settings;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Raised {
     Nothing,
-    /// They are to be written when the command is over.
+    /// They are to be written when the command is over, with any mark for the replicas.
     Events,
+}
+
+impl Raised {
+    fn since(raised_bytes: usize) -> Self {
+        let any = events::raised_bytes() > raised_bytes || marks::has_deletion();
+        if any { Self::Events } else { Self::Nothing }
+    }
 }
 
 pub(super) fn follow_settings() {

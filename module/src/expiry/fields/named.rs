@@ -21,6 +21,10 @@ impl Named {
     pub(super) fn new(field: OwnedStr, is_set: bool) -> Self {
         Self { field, is_set, gets_ttl: false, command: 0, ending: None }
     }
+
+    pub(super) fn is_by_command(&self) -> bool {
+        self.command != 0
+    }
 }
 
 /// A deadline that may have passed when its command runs.

@@ -6,6 +6,7 @@ use ebbtide_core::value::copies::{Copies, Stage, Tracked};
 use ebbtide_core::value::fields::Hashes;
 
 use crate::counters::{self, Counter};
+use crate::events::failover::marks;
 use crate::events::{self, Origin};
 use crate::expiry::copy_budget;
 use crate::host::{State, server};
@@ -97,10 +98,30 @@ pub(super) fn raise(
     origin: Origin,
 ) {
     Counter::ExpiredMembers.add(1);
-    if let Some(subject) = events::subject_if_recorded(db, key, KeyType::Hash) {
+    if raise_if_recorded(db, key, field, deadline, value, origin) {
+        marks::note_expired();
+    }
+}
+
+/// For a replica's reserve, which will most likely be dropped.
+pub(super) fn raise_uncounted(db: usize, key: &[u8], field: Tracked<'_>) {
+    raise_if_recorded(db, key, field.name, field.deadline, field.stage.content(), Origin::Clock);
+}
+
+fn raise_if_recorded(
+    db: usize,
+    key: &[u8],
+    field: &[u8],
+    deadline: UnixMillis,
+    value: Content<'_>,
+    origin: Origin,
+) -> bool {
+    let subject = events::subject_if_recorded(db, key, KeyType::Hash);
+    if let Some(subject) = &subject {
         let record = subject.record(Reason::Expired, KeyType::Hash, Some(deadline), value);
         events::raise(Record { member: Some(field.into()), ..record }, origin);
     }
+    subject.is_some()
 }
 
 /// Announces a field, and keeps its record so that the timer removes it if it is still there.

@@ -33,8 +33,8 @@ struct Scans {
     has_ttls: BTreeMap<usize, bool>,
     /// This node is a cluster replica that was not allowed to read some hash.
     missed_any: bool,
-    /// The node has yet to read some hashes that it loaded, or was not allowed to read. Any number
-    /// of their fields may be due, so even a large hash is worth a dump.
+    /// The node has yet to read some hashes that it got whole, or was not allowed to read. Any
+    /// number of their fields may be due, so even a large hash is worth a dump.
     is_catching_up: bool,
 }
 
@@ -110,9 +110,11 @@ pub(super) fn add_refused(ctx: &Ctx, name: &[u8]) {
 
 /// Whether some hashes could not be read in this node's last role, so that a rescan is needed.
 pub(in crate::expiry) fn take_missed() -> bool {
-    let scans = &mut *SCANS.borrow_mut();
-    scans.is_catching_up |= scans.missed_any;
-    std::mem::take(&mut scans.missed_any)
+    std::mem::take(&mut SCANS.borrow_mut().missed_any)
+}
+
+pub(in crate::expiry) fn start_catching_up() {
+    SCANS.borrow_mut().is_catching_up = hash_fields::have_ttls();
 }
 
 pub(in crate::expiry) fn are_catching_up() -> bool {
@@ -156,6 +158,28 @@ pub(super) fn count_loss_if_unread(ctx: &Ctx, name: &Str) {
             loss::count(1, "the server removed a hash's fields before they could be read");
         }
     }
+}
+
+/// Reads a hash that a command has just brought, before the server can remove a field that is owed
+/// an event. That takes about as long as `RESTORE` or `COPY` did. A larger hash is left to the timer,
+/// for which the server's cycle then waits.
+pub(in crate::expiry) fn read_arrival(ctx: &Ctx, name: &Str) {
+    let Some(key) = SCANS.borrow_mut().unread.take_if_last(ctx.db(), name.bytes()) else {
+        return;
+    };
+    if records::is_recorded(&key.1) && Authority::of(ctx).is_primary() && has_ttls(key.0) {
+        hash_fields::hear_of_removals();
+        let is_small = hash_fields::open(ctx, name).len() <= MOST_DUMPED_FIELDS;
+        if is_small && matches!(Reading::new(key.clone()).read(ctx, usize::MAX), Outcome::Done) {
+            return;
+        }
+        start_catching_up();
+    }
+    SCANS.borrow_mut().unread.add(key);
+}
+
+fn has_ttls(db: usize) -> bool {
+    *SCANS.borrow_mut().has_ttls.entry(db).or_insert_with(|| hash_fields::any_ttls_in(db))
 }
 
 /// For a hash in which any field may have been written.
@@ -225,9 +249,8 @@ pub(super) fn step(ctx: &Ctx) -> bool {
         return false;
     };
     let db = reading.key.0;
-    let has_ttls = *scans.has_ttls.entry(db).or_insert_with(|| hash_fields::any_ttls_in(db));
     drop(scans);
-    if has_ttls && ctx.select(db) && settings::is_watched(&reading.key.1) {
+    if has_ttls(db) && ctx.select(db) && settings::is_watched(&reading.key.1) {
         hash_fields::hear_of_removals();
         match reading.read(ctx, STEP_FIELDS) {
             Outcome::More => SCANS.borrow_mut().current = Some(reading),

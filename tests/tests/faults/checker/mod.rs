@@ -55,8 +55,6 @@ pub struct Figures {
     pub unconfirmed_changes_delivered_twice: u64,
     /// Keys whose deadline `MIGRATE` put back.
     pub slipped_in_migration: u64,
-    /// Entries whose removal reached the next primary without its event.
-    pub lost_between_transactions: u64,
 }
 
 #[derive(Default)]
@@ -140,7 +138,7 @@ impl Case<'_> {
         }
         // Whichever deadline stood, there was one.
         if entry.second().is_some() && dues == [Due::InDoubt; 2] && delivered == [false; 2] {
-            self.miss(entry.versions().any(|version| self.may_fall_between(version)));
+            self.report(Violation::Lost);
         }
         let early = change.receipt.answered < *entry.first.deadline.start();
         match change.found {
@@ -187,7 +185,7 @@ impl Case<'_> {
             self.verdict.delays_ms.push(first.received - deadline);
             figures.slipped_in_migration += u64::from(!version.deadline.contains(&deadline));
         } else if due == Due::Owed {
-            self.miss(self.may_fall_between(version));
+            self.report(Violation::Lost);
         }
         !accepted.is_empty()
     }
@@ -293,25 +291,6 @@ impl Case<'_> {
         self.ledger.hears_afterwards
             && !self.entry.kind.is_member()
             && *version.deadline.start() <= receipt.answered
-    }
-
-    /// Whether a primary can have ended between the removal and its event. They can be two
-    /// transactions for a key on Redis 7.0, and for a field of the server's own hashes.
-    fn may_fall_between(&self, version: &Version) -> bool {
-        let mut endings = self.ledger.endings.iter();
-        let kind = self.entry.kind;
-        (self.ledger.hears_afterwards && kind.is_ordinary() || kind == Kind::NativeField)
-            && endings.any(|ending| {
-                *ending.start() <= self.latest(version) && version.deadline.start() <= ending.end()
-            })
-    }
-
-    fn miss(&mut self, excused: bool) {
-        if excused {
-            self.verdict.figures.lost_between_transactions += 1;
-        } else {
-            self.report(Violation::Lost);
-        }
     }
 
     fn report(&mut self, violation: Violation) {

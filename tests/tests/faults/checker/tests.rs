@@ -106,14 +106,3 @@ fn a_deadline_may_slip_only_by_the_time_that_its_migration_took() {
     assert_eq!(violations(&ledger, &[call(DEADLINE + 20)]), [Lost, Invented]);
     assert_eq!(violations(&ledger, &[call(DEADLINE), call(DEADLINE + 5)]), [IdChanged]);
 }
-
-#[test]
-fn only_redis_7_0_may_lose_an_event_and_only_as_a_primary_ends() {
-    let of = |hears_afterwards, ending| {
-        let ledger = Ledger { hears_afterwards, endings: vec![ending], ..ledger(None) };
-        violations(&ledger, &[])
-    };
-    assert_eq!(of(true, 990..=1010), []);
-    assert_eq!(of(true, 1001..=1010), [Lost]);
-    assert_eq!(of(false, 990..=1010), [Lost]);
-}
