@@ -1,6 +1,7 @@
 //! Stream entries as Redis replies with them.
 
 use std::fmt;
+use std::io::Write;
 use std::str::FromStr;
 
 use redis::{FromRedisValue, ParsingError, RedisWrite, ToRedisArgs, Value};
@@ -36,7 +37,11 @@ impl fmt::Display for EntryId {
 
 impl ToRedisArgs for EntryId {
     fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
-        out.write_arg_fmt(self);
+        let [mut ms, mut sequence] = [itoa::Buffer::new(); 2];
+        let mut arg = out.writer_for_next_arg();
+        for part in [ms.format(self.ms), "-", sequence.format(self.sequence)] {
+            arg.write_all(part.as_bytes()).expect("it writes to memory");
+        }
     }
 }
 

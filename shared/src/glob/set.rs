@@ -44,14 +44,17 @@ impl GlobSet {
         }
     }
 
-    /// The index of each pattern that matches, in ascending order.
-    pub fn matching(&self, name: &[u8]) -> Vec<usize> {
+    /// Gives `visit` the index of each pattern that matches, in ascending order.
+    #[inline]
+    pub fn for_each_matching(&self, name: &[u8], visit: impl FnMut(usize)) {
         let Some(automaton) = &self.automaton else {
-            return (0..self.globs.len()).filter(|at| self.globs[*at].matches(name)).collect();
+            return (0..self.globs.len())
+                .filter(|at| self.globs[*at].matches(name))
+                .for_each(visit);
         };
         let mut found = PatternSet::new(self.globs.len());
         automaton.which_overlapping_matches(&Input::new(name), &mut found);
-        found.iter().map(|pattern| pattern.as_usize()).collect()
+        found.iter().map(|pattern| pattern.as_usize()).for_each(visit);
     }
 }
 
@@ -92,7 +95,9 @@ mod tests {
             for name in &names {
                 let expected: Vec<_> =
                     (0..globs.len()).filter(|at| globs[*at].matches(name)).collect();
-                assert_eq!(set.matching(name), expected, "{globs:?} {name:?}");
+                let mut found = Vec::new();
+                set.for_each_matching(name, |at| found.push(at));
+                assert_eq!(found, expected, "{globs:?} {name:?}");
                 assert_eq!(set.matches(name), !expected.is_empty(), "{globs:?} {name:?}");
             }
         }

@@ -1,8 +1,10 @@
 //! The entries of one stream that this sidecar has claimed, and what it still owes for each.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
+
+use ahash::AHashMap;
+use smallvec::SmallVec;
 
 use super::registry::Version;
 use crate::entry::EntryId;
@@ -83,7 +85,7 @@ impl Move {
 pub struct Debt {
     pub event: Arc<Event>,
     /// The direct jobs that have not finished.
-    pub jobs: Vec<JobId>,
+    pub jobs: SmallVec<[JobId; 2]>,
     /// The copies that it needs whatever becomes of those.
     pub copies: Vec<Destination>,
     /// When to set it aside, even if some of its jobs have not had their first answer.
@@ -104,7 +106,7 @@ pub enum State {
 #[derive(Default)]
 pub struct Ledger {
     /// Each with the size of the event that it keeps in memory.
-    entries: BTreeMap<EntryId, (State, usize)>,
+    entries: AHashMap<EntryId, (State, usize)>,
     bytes: usize,
     /// The finished entries that have not been handed out to be acknowledged.
     pub finished: Vec<EntryId>,
@@ -141,8 +143,12 @@ impl Ledger {
         self.entries.get_mut(&id).map(|(state, _)| state)
     }
 
-    pub fn states(&mut self) -> impl Iterator<Item = (EntryId, &mut State)> {
-        self.entries.iter_mut().map(|(id, (state, _))| (*id, state))
+    /// The open entries, oldest first.
+    pub fn open_states(&mut self) -> Vec<(EntryId, &mut State)> {
+        let all = self.entries.iter_mut().map(|(id, (state, _))| (*id, state));
+        let mut open: Vec<_> = all.filter(|(_, state)| matches!(state, State::Open(_))).collect();
+        open.sort_unstable_by_key(|(id, _)| *id);
+        open
     }
 
     pub fn finish(&mut self, id: EntryId) {

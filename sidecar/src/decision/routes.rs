@@ -2,6 +2,7 @@
 
 use ebbtide_core::event::Reason;
 use ebbtide_core::glob::{Glob, GlobSet};
+use smallvec::SmallVec;
 
 use super::registry::{Registration, Registry, Selector, Version};
 use crate::event::Event;
@@ -46,14 +47,14 @@ impl Routes {
     }
 
     /// One version of each rule that takes the event.
-    pub fn takers(&self, event: &Event) -> Vec<&Taker> {
-        let mut found = self.globs.matching(&event.key);
-        found.sort_unstable();
-        let takes = |taker: &&Taker| {
-            taker.on.contains(&event.reason) && taker.members == event.member.is_some()
-        };
-        let matched = found.into_iter().map(|glob| &self.takers[self.owners[glob]]);
-        let mut takers: Vec<_> = matched.filter(takes).collect();
+    pub fn takers(&self, event: &Event) -> SmallVec<[&Taker; 4]> {
+        let mut takers = SmallVec::<[&Taker; 4]>::new();
+        self.globs.for_each_matching(&event.key, |glob| {
+            let taker = &self.takers[self.owners[glob]];
+            if taker.on.contains(&event.reason) && taker.members == event.member.is_some() {
+                takers.push(taker);
+            }
+        });
         takers.dedup_by(|a, b| a.version.rule == b.version.rule);
         takers
     }

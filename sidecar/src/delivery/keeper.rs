@@ -358,7 +358,7 @@ async fn attend_queue(
             // Only a group that was created again has unread entries here. Once they are claimed,
             // and not renewed, they are taken over like any others.
             Lane::Held => {
-                _ = context.claims(holder).read(&mut Reading::new(None), usize::MAX).await?
+                _ = context.claims(holder).read(&mut Reading::default(), usize::MAX).await?
             }
         }
     }

@@ -31,9 +31,8 @@ pub async fn read_events(context: &Context, source: &Source) {
     while is_active.wait_for(|is_active| *is_active).await.is_ok() {
         source.used.insert(source.events());
         let blocking = context.redis.private(BLOCK + RESPONSE_TIMEOUT);
-        let second = context.redis.private(RESPONSE_TIMEOUT);
         // Starting with a page also shows at once that this consumer is there.
-        let (mut has_more, mut reading) = (true, Reading::new(Some(second)));
+        let (mut has_more, mut reading) = (true, Reading::default());
         while *is_active.borrow() {
             context.wait_for_room(|engine| !engine.is_full(source.number)).await;
             let read = match has_more {
@@ -152,7 +151,7 @@ pub async fn read_queue(context: &Context, source: &Source, rule: usize) {
 
 async fn empty_queue(context: &Context, source: &Source, rule: usize) {
     let holder = Holder::Queue { source: source.number, rule, lane: Lane::New };
-    let (claims, mut reading) = (context.claims(holder), Reading::new(None));
+    let (claims, mut reading) = (context.claims(holder), Reading::default());
     source.used.insert(holder);
     let accept = |arrivals, has_more| {
         context

@@ -81,7 +81,7 @@ impl Transfer {
             let (page, _) = from.take_over(&ids, context.claim_after).await?;
             self.forward(page.events(redis.db())?).await?;
         }
-        let mut reading = Reading::new(None);
+        let mut reading = Reading::default();
         loop {
             if let Leftovers::Released(rule) = self.kind {
                 let room = context.wait_for_room(|engine| engine.schedule(rule).room() > 0);

@@ -135,6 +135,8 @@ pub(super) struct Dialer {
     /// Shared by every dialer of a deployment, and replaced by a reload.
     pub credentials: Arc<RwLock<Arc<Credentials>>>,
     pub peer: Peer,
+    /// Whether its connections are [packed](super::packed).
+    pub packs: bool,
 }
 
 impl Dialer {
@@ -149,6 +151,7 @@ impl Dialer {
         config: AsyncConnectionConfig,
     ) -> RedisResult<Connection> {
         let (socket, login, cause_of_refusal) = self.socket(node).await?;
+        let socket = if self.packs { Box::new(super::packed::pack(socket)) } else { socket };
         let login = login.set_protocol(protocol);
         let log_in = async {
             let (inner, driver) =

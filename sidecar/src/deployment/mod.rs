@@ -7,6 +7,7 @@ mod cluster;
 mod dial;
 mod discovery;
 mod info;
+pub mod packed;
 mod pool;
 mod replication;
 mod script;
@@ -53,18 +54,27 @@ struct Shared {
     topology: Arc<RwLock<Arc<Topology>>>,
     discovery: Mutex<(Discovery, Option<Instant>)>,
     /// The connections that all users of a database share.
-    pools: std::sync::Mutex<HashMap<i64, Arc<Pool>>>,
+    pools: std::sync::Mutex<HashMap<(i64, Purpose), Arc<Pool>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Purpose {
+    Common,
+    Packed(usize),
 }
 
 impl Shared {
-    fn new_pool(&self, db: i64, response_timeout: Duration) -> Arc<Pool> {
-        let dialer = Dialer { credentials: self.credentials.clone(), peer: Peer::Server { db } };
+    fn new_pool(&self, db: i64, purpose: Purpose, response_timeout: Duration) -> Arc<Pool> {
+        let (credentials, packs) = (self.credentials.clone(), purpose != Purpose::Common);
+        let dialer = Dialer { credentials, peer: Peer::Server { db }, packs };
         Arc::new(Pool::new(dialer, response_timeout, self.topology.clone()))
     }
 
-    fn on_db(self: &Arc<Self>, db: i64) -> Deployment {
+    fn on_db(self: &Arc<Self>, db: i64, purpose: Purpose) -> Deployment {
         let mut pools = self.pools.lock().expect("not poisoned");
-        let pool = pools.entry(db).or_insert_with(|| self.new_pool(db, RESPONSE_TIMEOUT));
+        let pool = pools
+            .entry((db, purpose))
+            .or_insert_with(|| self.new_pool(db, purpose, RESPONSE_TIMEOUT));
         Deployment { shared: self.clone(), db, pool: pool.clone() }
     }
 }
@@ -74,7 +84,7 @@ impl Deployment {
     pub fn new(config: &RedisConfig) -> Result<Self, ConfigError> {
         let credentials = Arc::new(RwLock::new(Arc::new(Credentials::read(config)?)));
         let [servers, sentinels] = [Peer::Server { db: config.db() }, Peer::Sentinel].map(|peer| {
-            let dialer = Dialer { credentials: credentials.clone(), peer };
+            let dialer = Dialer { credentials: credentials.clone(), peer, packs: false };
             Pool::new(dialer, RESPONSE_TIMEOUT, Arc::default())
         });
         let shared = Arc::new(Shared {
@@ -83,7 +93,7 @@ impl Deployment {
             discovery: Mutex::new((Discovery::new(config.seeds.clone(), servers, sentinels), None)),
             pools: Default::default(),
         });
-        Ok(shared.on_db(config.db()))
+        Ok(shared.on_db(config.db(), Purpose::Common))
     }
 
     pub async fn connect(config: &RedisConfig) -> anyhow::Result<Self> {
@@ -94,12 +104,20 @@ impl Deployment {
 
     /// The same deployment over connections of its own, for commands that block or are slow.
     pub fn private(&self, response_timeout: Duration) -> Self {
-        Self { pool: self.shared.new_pool(self.db, response_timeout), ..self.clone() }
+        Self {
+            pool: self.shared.new_pool(self.db, Purpose::Common, response_timeout),
+            ..self.clone()
+        }
+    }
+
+    /// The same deployment over [packed] connections, which all who give this `number` share.
+    pub fn packed(&self, number: usize) -> Self {
+        self.shared.on_db(self.db, Purpose::Packed(number))
     }
 
     /// The same servers, seen through another database.
     pub fn on_db(&self, db: i64) -> Self {
-        self.shared.on_db(db)
+        self.shared.on_db(db, Purpose::Common)
     }
 
     pub fn db(&self) -> i64 {

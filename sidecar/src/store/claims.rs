@@ -13,7 +13,7 @@ use redis::{Cmd, FromRedisValue, RedisError, RedisResult, cmd};
 use super::page::{MAX_ENTRIES, Page, Stored};
 use super::upkeep;
 use crate::deployment::{Deployment, Script};
-use crate::entry::{EntryId, Read};
+use crate::entry::EntryId;
 
 /// Ids in one command, which is about a millisecond of the server's time.
 pub const CHUNK: usize = 500;
@@ -30,14 +30,13 @@ const MAX_COUNT: usize = 32;
 pub struct Reading {
     /// The count for the next read. It starts low, and grows while entries are small.
     count: usize,
-    /// In a backlog, every other read goes over this connection, so that the server works on one
-    /// reply while we parse another. Two replies on one connection would come and be parsed together.
-    second: Option<Deployment>,
+    /// The last read was full, and its entries were small.
+    is_in_backlog: bool,
 }
 
-impl Reading {
-    pub fn new(second: Option<Deployment>) -> Self {
-        Self { count: 4, second }
+impl Default for Reading {
+    fn default() -> Self {
+        Self { count: 4, is_in_backlog: false }
     }
 }
 
@@ -70,44 +69,47 @@ impl Claims {
         reading: &mut Reading,
         limit: usize,
     ) -> RedisResult<(Vec<Stored>, bool)> {
-        let Reading { count: size, second } = reading;
-        let read = async |redis: &Deployment, count: usize| {
+        let Reading { count: size, is_in_backlog } = reading;
+        let read = async |connection: usize, count: usize| {
             let mut read = cmd("XREADGROUP");
             read.arg(("GROUP", &self.group, &self.consumer, "COUNT", count));
             read.arg(("STREAMS", &self.stream, ">"));
-            (count, redis.query(self.stream.as_bytes(), &read).await)
+            let redis = self.redis.packed(connection);
+            let reply: Vec<u8> = redis.query(self.stream.as_bytes(), &read).await?;
+            RedisResult::Ok((count, Stored::all_in_read(redis.db(), &reply)?, reply.len()))
         };
         let (mut page, mut bytes, mut has_more) = (Vec::<Stored>::new(), 0, true);
         let (mut reads, mut left) = (FuturesOrdered::new(), limit.min(MAX_ENTRIES));
-        let mut is_seconds_turn = false;
+        let mut connection = 0;
         loop {
-            let depth = if *size == MAX_COUNT && !page.is_empty() { 2 } else { 1 };
+            // With two connections the server works on one reply while we parse another. Two
+            // replies on one connection would come and be parsed together.
+            let depth = if *is_in_backlog { 2 } else { 1 };
             while reads.len() < depth && has_more && left > 0 && bytes < PAGE_BYTES {
-                is_seconds_turn = !is_seconds_turn && depth > 1;
-                let redis = second.as_ref().filter(|_| is_seconds_turn).unwrap_or(&self.redis);
-                reads.push_back(read(redis, left.min(*size)));
+                connection = (connection + 1) % depth;
+                reads.push_back(read(connection, left.min(*size)));
                 left -= left.min(*size);
             }
-            let (count, entries) = match reads.next().await {
+            let (count, entries, read_bytes) = match reads.next().await {
                 None => {
                     page.sort_by_key(|stored| stored.id);
                     return Ok((page, has_more));
                 }
-                Some((count, Ok(Read(entries)))) => (count, entries),
-                Some((_, Err(error))) if page.is_empty() => return Err(error),
+                Some(Ok(read)) => read,
+                Some(Err(error)) if page.is_empty() && reads.is_empty() => return Err(error),
                 // What has been claimed is delivered, and the next page meets the error again.
-                Some((_, Err(_))) => {
-                    left = 0;
+                Some(Err(_)) => {
+                    (left, *is_in_backlog) = (0, false);
                     continue;
                 }
             };
-            let fields = entries.iter().flat_map(|entry| &entry.fields);
-            let read_bytes: usize = fields.map(|(name, value)| name.len() + value.len()).sum();
-            page.extend(entries.iter().map(|e| Stored::parse(self.redis.db(), e.id, &e.fields)));
             (bytes, has_more) = (bytes + read_bytes, entries.len() == count);
-            if let Some(fit) = (entries.len() * REPLY_BYTES).checked_div(read_bytes) {
+            if !entries.is_empty() {
+                let fit = entries.len() * REPLY_BYTES / read_bytes;
                 *size = fit.clamp(1, MAX_COUNT.min(*size + entries.len()));
             }
+            *is_in_backlog = has_more && *size == MAX_COUNT;
+            page.extend(entries);
         }
     }
 

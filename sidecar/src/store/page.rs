@@ -1,8 +1,9 @@
 //! A read that is bounded in bytes, and its events.
 
-use redis::{FromRedisValue, ParsingError, RedisResult, Value};
+use redis::{FromRedisValue, ParsingError, RedisError, RedisResult, Value};
 use rmp::decode::{read_array_len, read_str_len};
 
+use crate::deployment::packed::Parts;
 use crate::deployment::{Deployment, Script};
 use crate::entry::{Entry, EntryId, Fields};
 use crate::event::{Event, Malformed};
@@ -20,6 +21,28 @@ pub struct Stored {
 impl Stored {
     pub fn parse(db: i64, id: EntryId, fields: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)]) -> Self {
         Self { id, event: Event::parse(db, fields).map_err(|cause| (cause, owned(fields))) }
+    }
+
+    /// The entries in a packed reply to `XREADGROUP` on one stream.
+    pub fn all_in_read(db: i64, reply: &[u8]) -> RedisResult<Vec<Self>> {
+        let decode = |mut rest: Parts<'_>| {
+            let (mut entries, mut fields) = (Vec::new(), Vec::with_capacity(16));
+            for _ in 0..rest.array()? {
+                let _name = rest.array().and(rest.string())?;
+                let count = rest.array()?;
+                entries.reserve(count.min(MAX_ENTRIES));
+                for _ in 0..count {
+                    let id = str::from_utf8(rest.array().and(rest.string())?).ok()?.parse().ok()?;
+                    fields.clear();
+                    for _ in 0..rest.array()? / 2 {
+                        fields.push((rest.string()?, rest.string()?));
+                    }
+                    entries.push(Self::parse(db, id, &fields));
+                }
+            }
+            Some(entries)
+        };
+        decode(Parts(reply)).ok_or_else(not_entries)
     }
 }
 
@@ -87,8 +110,12 @@ impl Page {
             }
             Some(built)
         };
-        decode().ok_or_else(|| ParsingError::from("a page is not a list of entries").into())
+        decode().ok_or_else(not_entries)
     }
+}
+
+fn not_entries() -> RedisError {
+    ParsingError::from("a page is not a list of entries").into()
 }
 
 fn string<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {

@@ -7,9 +7,12 @@
 mod calls;
 mod writes;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use ahash::AHashMap;
+use smallvec::SmallVec;
 
 pub use self::calls::{Call, Item, Outcome};
 use super::ledger::{Debt, Destination, Holder, JobId, Lane, Ledger, Place, State};
@@ -98,7 +101,7 @@ pub struct Routed {
 
 pub struct Engine {
     rules: Vec<RuleState>,
-    jobs: HashMap<JobId, Job>,
+    jobs: AHashMap<JobId, Job>,
     last_job: u64,
     ledgers: BTreeMap<Holder, Ledger>,
     wakes: BTreeSet<Wake>,
@@ -114,7 +117,7 @@ impl Engine {
         };
         Self {
             rules: rules.into_iter().zip(0..).map(state).collect(),
-            jobs: HashMap::new(),
+            jobs: AHashMap::default(),
             last_job: 0,
             ledgers: BTreeMap::new(),
             wakes: BTreeSet::new(),
@@ -154,7 +157,8 @@ impl Engine {
         now: Instant,
     ) -> Routed {
         let holder = Holder::Events { source };
-        let (mut routed, mut direct_bytes, mut debts) = (Routed::default(), 0, Vec::new());
+        let (mut routed, mut direct_bytes) = (Routed::default(), 0);
+        let mut debts = Vec::with_capacity(arrivals.len());
         for Arrival { id, event, age } in arrivals {
             let place = Place { holder, id };
             if self.holds(place) {
@@ -163,7 +167,7 @@ impl Engine {
             let mut takers = routes.takers(&event);
             let mut copies = Vec::from_iter(takers.is_empty().then_some(Destination::Unmatched));
             takers.retain(|taker| !is_served(&taker.version.rule, id));
-            let (size, event, mut jobs) = (event.size(), Arc::new(event), Vec::new());
+            let (size, event, mut jobs) = (event.size(), Arc::new(event), SmallVec::new());
             for taker in &takers {
                 // A rule that had room for the first event of a read takes all of that read.
                 let is_direct = |rule: &usize| {

@@ -34,7 +34,7 @@ impl Engine {
         let acknowledging = rules.iter().filter(|state| state.rule.acknowledges);
         let in_hand: usize = acknowledging.map(|state| state.schedule.bytes_in_hand()).sum();
         let (mut moves, mut bytes, mut later) = (Vec::new(), 0, Vec::new());
-        for (id, state) in ledger.states() {
+        for (id, state) in ledger.open_states() {
             let State::Open(debt) = state else { continue };
             // An action that acknowledges would miss its entry. Its end brings another look.
             let is_pinned = |job: &JobId| {
