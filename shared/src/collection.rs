@@ -2,17 +2,21 @@
 
 use std::ops::Range;
 
-use crate::batch::Batch;
+use arrayvec::ArrayVec;
+
 use crate::event::KeyType;
 use crate::map::{DeadlineMap, Entry, Sink, Slot};
 use crate::memory::Relocator;
 use crate::sorted::{
-    self, Direction, MOST_UNSORTED, Ranking, Scored, Tree, decode_score, score_text,
+    self, Direction, MOST_WITHOUT_TREE, Ranking, Scored, Tree, decode_score, score_text,
 };
 use crate::time::UnixMillis;
 
 /// Marks a defragmenter's cursor as a rank in the tree. No path in the map has this bit.
 const IN_TREE: u64 = 1 << 63;
+
+/// Members of a range whose places in the map are fetched from memory together.
+const REMOVED_TOGETHER: usize = 4 * DeadlineMap::WARMED_TOGETHER;
 
 /// What the values of a collection are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,8 +67,10 @@ const _: () = assert!(size_of::<Collection>() <= 32);
 impl Collection {
     pub fn of(values: Values, members: DeadlineMap) -> Self {
         let mut collection = Self { members, order: None };
-        if values == Values::Scores {
-            collection.review_order();
+        match collection.members.len() {
+            _ if values != Values::Scores => {}
+            ..=MOST_WITHOUT_TREE => collection.sort_members(),
+            _ => collection.build_tree(),
         }
         collection
     }
@@ -84,16 +90,23 @@ impl Collection {
     ) -> R {
         let order = self.order.as_deref_mut();
         let outcome = self.members.edit(name, |slot| {
-            let Some(order) = order else {
-                return change(slot);
-            };
             let score = |slot: &Slot<'_>| slot.get().map(|entry| decode_score(entry.value));
-            let before = score(slot);
+            let before = (values == Values::Scores).then(|| score(slot));
             let outcome = change(slot);
+            let Some(before) = before.filter(|_| slot.is_changed()) else {
+                return outcome;
+            };
             let after = score(slot);
-            if before.map(f64::to_bits) != after.map(f64::to_bits) {
-                before.inspect(|&score| order.remove(Scored { score, name }));
-                after.inspect(|&score| order.insert(Scored { score, name }));
+            match (order, after) {
+                _ if before.map(f64::to_bits) == after.map(f64::to_bits) => {}
+                (Some(order), _) => {
+                    before.inspect(|&score| order.remove(Scored { score, name }));
+                    after.inspect(|&score| order.insert(Scored { score, name }));
+                }
+                (None, Some(score)) => {
+                    slot.put_in_order(|other| Scored::from(other) < Scored { score, name });
+                }
+                (None, None) => {}
             }
             outcome
         });
@@ -119,16 +132,23 @@ impl Collection {
         if ranks.len() == self.members.len() {
             *self = Self::default();
         } else if let Some(order) = &mut self.order {
-            order.remove_ranks(ranks, |member| _ = self.members.remove(member.name));
+            for start in ranks.clone().step_by(REMOVED_TOGETHER) {
+                let next = ranks.start..ranks.start + REMOVED_TOGETHER.min(ranks.end - start);
+                if next.len() > 1 {
+                    let mut names = ArrayVec::<_, REMOVED_TOGETHER>::new();
+                    order.visit(next.clone(), Direction::Ascending, |it| names.push(it.name));
+                    self.members.warm(names);
+                }
+                order.remove_ranks(next, |member| _ = self.members.remove(member.name));
+            }
             self.review_order();
         } else {
-            let (ranking, mut names) = (self.ranking(UnixMillis::ZERO), Batch::new());
-            ranking.visit(ranks, Direction::Ascending, |member| names.push(member.name, ()));
-            names.iter().for_each(|(name, ())| _ = self.members.remove(name));
+            self.members.remove_indices(ranks);
         }
     }
 
     /// For a collection of scores.
+    #[inline]
     pub fn ranking(&self, now: UnixMillis) -> Ranking<'_> {
         Ranking::new(&self.members, self.order.as_deref(), now)
     }
@@ -153,15 +173,25 @@ impl Collection {
         next.map_or(0, |rank| rank as u64 | IN_TREE)
     }
 
+    #[inline]
     fn review_order(&mut self) {
-        if self.members.len() <= MOST_UNSORTED / 2 {
-            self.order = None;
-        } else if self.members.len() > MOST_UNSORTED && self.order.is_none() {
-            let mut items = Vec::with_capacity(self.members.len());
-            self.members.for_each_live(UnixMillis::ZERO, |entry| items.push(entry.into()));
-            items.sort_unstable_by(sorted::compare);
-            self.order = Some(Box::new(Tree::of_sorted(&items)));
+        match (&self.order, self.members.len()) {
+            (Some(_), len) if len <= MOST_WITHOUT_TREE / 2 => self.sort_members(),
+            (None, len) if len > MOST_WITHOUT_TREE => self.build_tree(),
+            _ => {}
         }
+    }
+
+    fn sort_members(&mut self) {
+        self.order = None;
+        self.members.sort(|a, b| sorted::compare(&(*a).into(), &(*b).into()));
+    }
+
+    fn build_tree(&mut self) {
+        let mut items = Vec::with_capacity(self.members.len());
+        self.members.for_each_live(UnixMillis::ZERO, |entry| items.push(entry.into()));
+        items.sort_unstable_by(sorted::compare);
+        self.order = Some(Box::new(Tree::of_sorted(&items)));
     }
 }
 

@@ -23,6 +23,7 @@ pub mod pacer;
 pub mod reclaim;
 pub mod removal;
 pub mod schedule;
+mod search;
 pub mod slot;
 pub mod snapshot;
 pub mod sorted;

@@ -46,6 +46,8 @@ pub fn load(node: &Node, dataset: &Dataset, template: &str) -> Result<()> {
 struct Script {
     before: Option<String>,
     timed: String,
+    /// A second command that each step needs. Its time is added.
+    and: Option<String>,
     after: Option<String>,
 }
 
@@ -104,6 +106,12 @@ impl Case {
         self
     }
 
+    /// Gives peers a second command, for what they cannot do in one.
+    pub fn peers_also(mut self, template: &str) -> Self {
+        self.theirs.and = Some(template.into());
+        self
+    }
+
     pub fn reaching(mut self, reach: Reach) -> Self {
         self.reach = reach;
         self
@@ -127,7 +135,10 @@ impl Case {
             node.send(&batch(template))?;
         }
         let timed = batch(&script.timed);
-        let (cpu, tally) = node.time(&timed)?;
+        let (mut cpu, tally) = node.time(&timed)?;
+        if let Some(template) = &script.and {
+            cpu += node.time(&batch(template))?.0;
+        }
         if let Some(template) = &script.after {
             node.send(&batch(template))?;
         }

@@ -71,14 +71,22 @@ fn cases() -> Vec<Case> {
     let mut cases: Vec<_> = few.iter().map(|template: &String| plain(template)).collect();
     cases.extend(whole.map(|template| plain(template).reaching(Reach::Whole)));
 
-    let best = ZADDEX.replace(" PX", " GT PX");
+    // No one native command does what these two do, so each is also timed against the nearest.
+    let best = Case::new(&ZADDEX.replace(" PX", " GT PX"));
+    let increment = Case::new("EBB.HINCRBYEX hash:# <new> 1 PX <ttl>")
+        .after("EBB.HDEL hash:# <new>")
+        .beside(Case::new("HINCRBY hash:# <new> 1").after("HDEL hash:# <new>"));
+    let without_twins = [
+        best.clone().noted("with `GT`, against `ZADD` alone"),
+        increment.clone().noted("against `HINCRBY` alone"),
+    ];
     cases.extend([
         Case::new("EBB.HMSET hash:# <member> <value>").after(HSETEX),
-        Case::new("EBB.HINCRBYEX hash:# <new> 1 PX <ttl>")
-            .after("EBB.HDEL hash:# <new>")
-            .noted("against `HINCRBY`")
-            .beside(Case::new("HINCRBY hash:# <new> 1").after("HDEL hash:# <new>")),
-        Case::new(&best).noted("with `GT`, against `ZADD`"),
+        increment
+            .noted("against `HINCRBY` and `HPEXPIRE`")
+            .peers_also("HPEXPIRE hash:# <ttl> NX FIELDS 1 <new>"),
+        best.noted("with `GT`, against `ZADD` of a score and of a deadline")
+            .peers_also("ZADD zset2:# <at> <member>"),
         Case::new("EBB.SMOVE set:# set2:# <new>")
             .before(&on_new(SADDEX))
             .after("EBB.SREM set2:# <new>"),
@@ -97,7 +105,8 @@ fn cases() -> Vec<Case> {
         Case::new("EBB.ZREMRANGEBYSCORE zset:# -inf -1").before(&lowest),
         Case::new("EBB.ZREMRANGEBYLEX level:# (n +").before(&level(&on_new(ZADDEX))),
     ]);
-    cases.into_iter().map(|case| case.goal(Goal::OfBestPeer(1.25))).collect()
+    let twins = cases.into_iter().map(|case| case.goal(Goal::OfSameServer(1.25)));
+    twins.chain(without_twins).collect()
 }
 
 /// The server's stall for the largest keys that are converted without `FORCE`.

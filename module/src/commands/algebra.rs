@@ -282,6 +282,12 @@ pub fn store(
         found.push((member.name, encode_score(member.score), deadline));
         true
     });
+    // A small sorted set is stored in order, and would otherwise be built twice.
+    if kind.values == Values::Scores && found.len() <= sorted::MOST_WITHOUT_TREE {
+        let scored =
+            |&(name, ref score, _): &(_, [u8; 8], _)| Scored { score: decode_score(score), name };
+        found.sort_unstable_by(|a, b| sorted::compare(&scored(a), &scored(b)));
+    }
     let members = DeadlineMap::of_distinct(&found, |(name, score, deadline)| {
         let value = if kind.values == Values::Scores { &score[..] } else { &[] };
         Entry { name, value, deadline: *deadline }

@@ -10,11 +10,14 @@ use super::range;
 use crate::compat::clock;
 use crate::expiry::postponed;
 use crate::host::blocked::{self, WaitsForKeys};
-use crate::host::{Access, Client, Outcome, OwnedStr, Reply, Str};
+use crate::host::{Access, Client, Outcome, OwnedStr, Reply, State, Str};
 use crate::types::{Edited, Editor, Replicated, Rewritten, View, ZSET};
 
 /// Names, with their scores.
 type Popped = Batch<f64>;
+
+/// The room of the last pop's list, which saves the next one two allocations.
+static SPARE: State<Popped> = State::new(Popped::new());
 
 /// Removes the due members, and then up to `count` others.
 fn take(
@@ -24,13 +27,10 @@ fn take(
     count: usize,
 ) -> Outcome<Edited<'static, Popped>> {
     zset.remove_all_due(client)?;
-    let (ranking, mut popped) = (zset.collection().ranking(zset.now()), Popped::new());
+    let (ranking, mut popped) = (zset.collection().ranking(zset.now()), SPARE.take());
     let ranks = direction.window(0..ranking.len(), 0, count);
     ranking.visit(ranks.clone(), direction, |Scored { score, name }| popped.push(name, score));
-    match popped.last() {
-        Some((name, _)) if popped.len() == 1 => _ = zset.edit_existing(name, |slot| slot.remove()),
-        _ => zset.remove_ranks(ranks),
-    }
+    zset.remove_ranks(ranks);
     let notification = if direction == Direction::Ascending { c"zpopmin" } else { c"zpopmax" };
     Ok(Edited::verbatim(popped, notification))
 }
@@ -49,7 +49,13 @@ pub fn from_one(direction: Direction, client: Client<'_>, args: &[&Str]) -> Outc
         reply.array(2 * popped.len());
         popped.iter().for_each(|member| reply_member(reply, member));
     }
+    recycle(popped);
     Ok(())
+}
+
+fn recycle(mut popped: Popped) {
+    popped.clear();
+    SPARE.replace(popped);
 }
 
 fn reply_member(reply: Reply<'_>, (name, score): (&[u8], &f64)) {
@@ -63,7 +69,8 @@ struct Pop<'a> {
     direction: Direction,
     /// `None` for `BZPOPMIN` and `BZPOPMAX`, whose reply is flat.
     count: Option<usize>,
-    is_blocking: bool,
+    /// A replica that ran the command as it was given would pop from the same key.
+    is_repeatable: bool,
 }
 
 /// What a pop finds at one key.
@@ -76,7 +83,7 @@ enum Found {
 
 impl<'a> Pop<'a> {
     /// `args` starts at `numkeys`.
-    fn parse(args: &'a [&'a Str], is_blocking: bool) -> Outcome<Self> {
+    fn parse(args: &'a [&'a Str]) -> Outcome<Self> {
         let count = args::at_least(1, args[0], "ERR numkeys should be greater than 0")?;
         let Some((keys, [end, options @ ..])) = args[1..].split_at_checked(count) else {
             return Err(SYNTAX.into());
@@ -90,10 +97,10 @@ impl<'a> Pop<'a> {
             }
             _ => return Err(SYNTAX.into()),
         };
-        Ok(Self { keys, direction, count: Some(count), is_blocking })
+        Ok(Self { keys, direction, count: Some(count), is_repeatable: keys.len() == 1 })
     }
 
-    /// It replicates as a pop from this key alone, whatever the other keys hold on a replica.
+    /// With a choice of keys it replicates as a pop from this one, whatever the others hold there.
     fn at(&self, client: &Client<'_>, key: &Str, may_wait: bool) -> Outcome<Found> {
         ZSET.write(client, key, |zset| {
             if may_wait && zset.has_many_due() {
@@ -104,7 +111,7 @@ impl<'a> Pop<'a> {
             if result.is_empty() {
                 return Ok(Edited::nothing(Found::Nothing));
             }
-            if !self.is_blocking && self.keys.len() == 1 {
+            if self.is_repeatable {
                 return Ok(Edited { result: Found::Members(result), replicated, notifications });
             }
             let command = if self.direction == Direction::Ascending {
@@ -130,6 +137,7 @@ impl<'a> Pop<'a> {
                 }
                 Found::Members(popped) => {
                     self.reply(client.reply(), key, &popped);
+                    recycle(popped);
                     return Ok(None);
                 }
             }
@@ -155,7 +163,7 @@ impl<'a> Pop<'a> {
 
 /// `EBB.ZMPOP`
 pub fn from_first(client: Client<'_>, args: &[&Str]) -> Outcome {
-    if let Some(client) = Pop::parse(args, false)?.attempt(client, false)? {
+    if let Some(client) = Pop::parse(args)?.attempt(client, false)? {
         client.reply().nil_array();
     }
     Ok(())
@@ -173,7 +181,7 @@ impl<const LOWEST: bool> BlockingPop for One<LOWEST> {
     fn parse<'a>(args: &'a [&'a Str]) -> Outcome<(Pop<'a>, &'a Str)> {
         let (timeout, keys) = args.split_last().ok_or(SYNTAX)?;
         let direction = if LOWEST { Direction::Ascending } else { Direction::Descending };
-        Ok((Pop { keys, direction, count: None, is_blocking: true }, timeout))
+        Ok((Pop { keys, direction, count: None, is_repeatable: keys.len() == 1 }, timeout))
     }
 }
 
@@ -181,7 +189,7 @@ struct Several;
 
 impl BlockingPop for Several {
     fn parse<'a>(args: &'a [&'a Str]) -> Outcome<(Pop<'a>, &'a Str)> {
-        Ok((Pop::parse(&args[1..], true)?, args[0]))
+        Ok((Pop::parse(&args[1..])?, args[0]))
     }
 }
 
@@ -200,7 +208,7 @@ impl<P: BlockingPop> WaitsForKeys for P {
                 return Ok(false);
             }
             drop(zset);
-            let pop = Pop { keys: &[key], ..P::parse(args)?.0 };
+            let pop = Pop { keys: &[key], is_repeatable: false, ..P::parse(args)?.0 };
             super::run(client, |client| Ok(pop.attempt(client, false)?.is_none()))
         })
     }

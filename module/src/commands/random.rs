@@ -34,6 +34,10 @@ pub fn pick(kind: &'static CollectionType, client: Client<'_>, args: &[&Str]) ->
 
     let (view, reply) = (kind.read_whole(&client, args[0])?, client.reply());
     let (stored, now) = (view.stored(), view.now());
+    if count.is_none() {
+        reply.optional(random::with(|rng| stored.pick_one(now, rng)).map(|entry| entry.name));
+        return Ok(());
+    }
     let picks = random::with(|rng| {
         if repeating {
             stored.pick_repeating(wanted, now, rng)
@@ -44,9 +48,7 @@ pub fn pick(kind: &'static CollectionType, client: Client<'_>, args: &[&Str]) ->
     let bytes = picks
         .iter()
         .map(|entry| entry.name.len() + if with_values { entry.value.len() } else { 0 });
-    if count.is_none() {
-        reply.optional(picks.first().map(|entry| entry.name));
-    } else if repeating && bytes.sum::<usize>() > MAX_REPEATING_BYTES {
+    if repeating && bytes.sum::<usize>() > MAX_REPEATING_BYTES {
         return Err(too_many());
     } else if with_values {
         let start_pair = reply.pairs(picks.len());

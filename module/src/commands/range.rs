@@ -61,11 +61,14 @@ fn score_bound(arg: &Str) -> Outcome<Bound<f64>> {
         text => (text, Bound::Including),
     };
     // Redis reads a bound more loosely than a score: it may be empty, or overflow.
-    let score = match str::from_utf8(text).map(str::trim_ascii_start) {
-        _ if text.is_empty() => Some(0.0),
-        Ok(text) => text.parse().ok().filter(|score: &f64| !score.is_nan()),
-        Err(_) => None,
+    let loosely = || str::from_utf8(text).ok()?.trim_ascii_start().parse().ok();
+    let score = match text {
+        b"" => Some(0.0),
+        b"-inf" => Some(f64::NEG_INFINITY),
+        b"+inf" => Some(f64::INFINITY),
+        _ => args::parse_integer(text).map(|whole| whole as f64).or_else(loosely),
     };
+    let score = score.filter(|score| !score.is_nan());
     Ok(bound(score.ok_or("ERR min or max is not a float")?))
 }
 
@@ -92,12 +95,24 @@ impl<'a> Bounds<'a> {
     fn ranks(&self, ranking: &Ranking<'_>, direction: Direction) -> Range<usize> {
         let (start, end) = match *self {
             Self::Scores(min, max) => (
-                ranking.count_while(|member| min.starts_after(member.score)),
-                ranking.count_while(|member| max.ends_after(member.score)),
+                match min {
+                    Bound::Including(f64::NEG_INFINITY) => 0,
+                    _ => ranking.count_while(|member| min.starts_after(member.score)),
+                },
+                match max {
+                    Bound::Including(f64::INFINITY) => ranking.len(),
+                    _ => ranking.count_while(|member| max.ends_after(member.score)),
+                },
             ),
             Self::Names(min, max) => (
-                ranking.count_while(|member| min.starts_after(member.name)),
-                ranking.count_while(|member| max.ends_after(member.name)),
+                match min {
+                    Bound::Lowest => 0,
+                    _ => ranking.count_while(|member| min.starts_after(member.name)),
+                },
+                match max {
+                    Bound::Highest => ranking.len(),
+                    _ => ranking.count_while(|member| max.ends_after(member.name)),
+                },
             ),
             Self::Ranks(first, last) => {
                 let resolve = |rank: i64| {
@@ -250,6 +265,7 @@ pub fn remove(by: By, client: Client<'_>, args: &[&Str]) -> Outcome {
         zset.remove_all_due(&client)?;
         let ranking = zset.collection().ranking(zset.now());
         let ranks = bounds.ranks(&ranking, Direction::Ascending);
+        drop(ranking);
         zset.remove_ranks(ranks.clone());
         if by != By::Name {
             return Ok(Edited::verbatim(ranks.len(), notification));

@@ -70,29 +70,28 @@ pub fn pop(client: Client<'_>, args: &[&Str]) -> Outcome {
     Ok(())
 }
 
-/// `EBB.SMOVE`. It is two writes, of which the first replicates the whole command.
+/// `EBB.SMOVE`. The source replicates the whole command, after the due members of both keys.
 pub fn move_member(client: Client<'_>, args: &[&Str]) -> Outcome {
     let (source, destination, member) = (args[0], args[1], args[2].bytes());
-    let is_same_key = source.bytes() == destination.bytes();
-    // Replicas must hear of the destination's due members before they hear of the move.
-    let opened = SET.write(&client, destination, |set| {
-        set.remove_due_among([member]);
-        Ok(Edited::nothing(()))
-    });
-    let deadline = SET.write(&client, source, |set| {
-        set.remove_due_among([member]);
+    let is_moved = if source.bytes() == destination.bytes() {
+        SET.read_named(&client, source, [member])?.get(member).is_some()
+    } else {
+        let moved = SET.write_both(&client, [source, destination], |from, to| {
+            to.remove_due_among([member]);
+            from.remove_due_among([member]);
+            let taken =
+                from.edit_existing(member, |slot| slot.deadline().filter(|_| slot.remove()));
+            let put = taken.flatten().map(|deadline| put_moved(to, member, deadline));
+            let removed = Edited::verbatim(put.is_some(), SET.notifications.removed);
+            Ok((removed, put.unwrap_or(Edited::nothing(()))))
+        });
         // As in Redis, the destination's type does not matter if there is no source.
-        if opened.is_err() && set.stored().has_live(set.now()) {
-            opened?;
-        }
-        let deadline = set
-            .edit_existing(member, |slot| slot.deadline().filter(|_| is_same_key || slot.remove()));
-        Ok(Edited::verbatim(deadline.flatten(), SET.notifications.removed))
-    })?;
-    if let Some(deadline) = deadline.filter(|_| !is_same_key) {
-        SET.write(&client, destination, |set| Ok(put_moved(set, member, deadline)))?;
-    }
-    client.reply().int(deadline.is_some().into());
+        moved.or_else(|refusal| match SET.read(&client, source)? {
+            set if set.stored().has_live(set.now()) => Err(refusal),
+            _ => Ok(false),
+        })?
+    };
+    client.reply().int(is_moved.into());
     Ok(())
 }
 

@@ -50,6 +50,7 @@ pub struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     /// Any set may be a source, and for a command on sorted sets, any sorted set too.
+    #[inline]
     pub fn open(
         kind: &'static CollectionType,
         purpose: Purpose,
@@ -57,27 +58,38 @@ impl<'a> Sources<'a> {
         names: &[&'a Str],
     ) -> Outcome<Self> {
         let (names, places) = without_repeats(names);
-        let open_all = |access| -> Outcome<SmallVec<_>> {
-            names.iter().map(|name| Source::open(client.ctx(), kind, name, access)).collect()
-        };
-        let mut distinct = open_all(Access::Read)?;
-        let with_due = distinct.iter().filter_map(|source| match source {
+        let mut sources = Self { ctx: client.ctx(), distinct: SmallVec::new(), places };
+        sources.open_all(kind, &names, Access::Read)?;
+        let with_due = sources.distinct.iter().filter_map(|source| match source {
             Source::Own(view) if view.has_due() => Some((view.kind, view.name)),
             _ => None,
         });
         let with_due: Vec<_> = with_due.collect();
         if !with_due.is_empty() {
             // Removing members notifies, and no key may be open then.
-            distinct.clear();
+            sources.distinct.clear();
             for (kind, name) in with_due {
                 match purpose {
                     Purpose::Reply => kind.read_whole(client, name)?,
                     Purpose::Store => kind.read_to_copy(client, name)?,
                 };
             }
-            distinct = open_all(Access::Inspect)?;
+            sources.open_all(kind, &names, Access::Inspect)?;
         }
-        Ok(Self { ctx: client.ctx(), distinct, places })
+        Ok(sources)
+    }
+
+    #[inline]
+    fn open_all(
+        &mut self,
+        kind: &'static CollectionType,
+        names: &[&'a Str],
+        access: Access,
+    ) -> Outcome {
+        for name in names {
+            self.distinct.push(Source::open(self.ctx, kind, name, access)?);
+        }
+        Ok(())
     }
 
     /// How many members each key has, in the order in which they were named.
@@ -131,6 +143,7 @@ impl<'a> Source<'a> {
         }
     }
 
+    #[inline]
     fn len(&self) -> usize {
         match self {
             Self::Own(view) => view.stored().count_live(view.now()),

@@ -88,6 +88,33 @@ impl CollectionType {
         })
     }
 
+    /// As [`Self::write`], for two different keys. `edit` says what it did to each.
+    #[inline]
+    pub fn write_both<'a, 'r, R>(
+        &'static self,
+        client: &Client<'a>,
+        [first, second]: [&'a Str; 2],
+        edit: impl FnOnce(&mut Editor<'a>, &mut Editor<'a>) -> Outcome<(Edited<'r, R>, Edited<'r, ()>)>,
+    ) -> Outcome<R> {
+        write::for_client(client, || {
+            let mut first = Editor::new(View::open(client.ctx(), self, first, Access::Write)?);
+            let mut second = Editor::new(View::open(client.ctx(), self, second, Access::Write)?);
+            let outcome = host::guard(|| {
+                first.remove_if_all_are_due();
+                second.remove_if_all_are_due();
+                edit(&mut first, &mut second)
+            });
+            let edited = outcome.as_ref().and_then(|outcome| outcome.as_ref().ok());
+            first.conclude(edited.map(|(edited, _)| edited), outcome.is_none());
+            second.conclude(edited.map(|(_, edited)| edited), outcome.is_none());
+            let Editor { view: View { ctx, name, key, .. }, changes, .. } = second;
+            drop(key);
+            first.changes.publish(ctx, first.view.name, first.view.key);
+            changes.publish_closed(ctx, name);
+            outcome.unwrap_or_else(|| Err(host::INTERNAL_ERROR.into())).map(|(it, _)| it.result)
+        })
+    }
+
     /// Replaces whatever the key holds, and its TTL, with `collection`. An empty one deletes the key.
     pub fn store(
         &'static self,
@@ -281,17 +308,26 @@ impl<'a> Editor<'a> {
     #[inline]
     fn run<'r, R>(mut self, edit: impl FnOnce(&mut Self) -> Outcome<Edited<'r, R>>) -> Outcome<R> {
         let outcome = host::guard(|| edit(&mut self));
+        self.conclude(
+            outcome.as_ref().and_then(|outcome| outcome.as_ref().ok()),
+            outcome.is_none(),
+        );
+        let View { ctx, name, key, .. } = self.view;
+        self.changes.publish(ctx, name, key);
+        outcome.unwrap_or_else(|| Err(host::INTERNAL_ERROR.into())).map(|edited| edited.result)
+    }
+
+    /// `edited` is `None` if the handler failed.
+    #[inline]
+    fn conclude<R>(&mut self, edited: Option<&Edited<'_, R>>, has_panicked: bool) {
         self.schedule();
-        match &outcome {
-            Some(Ok(edited)) if self.edited => self.replicate(edited),
-            Some(_) if !self.edited => {}
+        match edited {
+            Some(edited) if self.edited => self.replicate(edited),
+            _ if !self.edited && !has_panicked => {}
             // The handler stopped halfway, so no command describes what it has done.
             _ => self.replicate_whole(),
         }
         self.unlink_if_empty();
-        let View { ctx, name, key, .. } = self.view;
-        self.changes.publish(ctx, name, key);
-        outcome.unwrap_or_else(|| Err(host::INTERNAL_ERROR.into())).map(|edited| edited.result)
     }
 
     #[inline]

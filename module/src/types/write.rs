@@ -37,12 +37,17 @@ impl Changes {
 
     /// Closes the key, and then notifies. Another module may delete the key when it hears.
     #[inline]
-    pub(super) fn publish(self, ctx: &Ctx, name: &Str, key: Key<'_>) {
+    pub(super) fn publish(&self, ctx: &Ctx, name: &Str, key: Key<'_>) {
         drop(key);
+        self.publish_closed(ctx, name);
+    }
+
+    #[inline]
+    pub(super) fn publish_closed(&self, ctx: &Ctx, name: &Str) {
         if self.modified {
             ctx.signal_modified(name);
         }
-        for (class, event) in self.notifications {
+        for &(class, event) in &self.notifications {
             ctx.notify(class, event, name);
         }
     }

@@ -15,6 +15,8 @@ pub(super) const HEADER: usize = 16;
 pub(super) const LEN_AT: usize = 0;
 pub(super) const SLOTS_AT: usize = 1;
 pub(super) const WIDTH_AT: usize = 2;
+/// Not zero in a shard whose entries are in an order that removals must keep.
+pub(super) const ORDERED_AT: usize = 3;
 pub(super) const BASE_AT: usize = 4;
 pub(super) const EARLIEST_AT: usize = 8;
 /// The base drops this many low bits, so that it fits in four bytes.

@@ -13,6 +13,7 @@
 //! costing 60% more memory and twice the time on every write.
 
 mod layout;
+mod ordered;
 mod random;
 mod shard;
 mod trie;
@@ -181,8 +182,9 @@ impl DeadlineMap {
     #[inline]
     pub fn get(&self, name: &[u8]) -> Option<Entry<'_>> {
         let hash = hash(name);
-        let (_, entry) = self.0.shard(hash).0.find(name, tag(hash))?;
-        Some(entry)
+        let (shard, _) = self.0.shard(hash);
+        shard.touch_columns();
+        Some(shard.find(name, tag(hash))?.1)
     }
 
     #[inline]
@@ -215,6 +217,7 @@ impl DeadlineMap {
         let hash = hash(name);
         self.0.edit(hash, 0, |shard| {
             let tag = tag(hash);
+            shard.touch_columns();
             let index = shard.find(name, tag).map(|(index, _)| index);
             change(&mut Slot { shard, index, name, tag, changed: false })
         })
@@ -241,6 +244,7 @@ impl DeadlineMap {
     }
 
     /// Takes time in proportion to the entries that are due.
+    #[inline]
     pub fn count_live(&self, now: UnixMillis) -> usize {
         let mut live = self.len();
         if self.earliest().is_due(now) {

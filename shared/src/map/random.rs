@@ -9,7 +9,14 @@ use crate::time::UnixMillis;
 impl DeadlineMap {
     /// Any stored entry, due or not.
     pub fn any(&self, rng: &mut impl Rng) -> Option<Entry<'_>> {
-        (!self.is_empty()).then(|| self.0.nth(rng.random_range(0..self.len())))
+        (!self.is_empty()).then(|| self.nth(rng.random_range(0..self.len())))
+    }
+
+    /// `None` if nothing is live.
+    #[inline]
+    pub fn pick_one(&self, now: UnixMillis, rng: &mut impl Rng) -> Option<Entry<'_>> {
+        let first = self.any(rng).filter(|entry| !entry.deadline.is_due(now));
+        first.or_else(|| self.pick_repeating(1, now, rng).pop())
     }
 
     /// `count` independent picks, or none if nothing is live.
@@ -45,7 +52,7 @@ impl DeadlineMap {
             let mut live = self.all_live(now);
             return live.partial_shuffle(rng, count).0.to_vec();
         }
-        let draws = index::sample(rng, self.len(), draws).into_iter().map(|at| self.0.nth(at));
+        let draws = index::sample(rng, self.len(), draws).into_iter().map(|at| self.nth(at));
         draws.filter(|e| !e.deadline.is_due(now)).take(count).collect()
     }
 

@@ -1,4 +1,4 @@
-//! A shard: up to 128 unsorted entries in one allocation that fills a size class, in the
+//! A shard: up to 128 entries in one allocation that fills a size class, in the
 //! [layout](super::layout) of a few columns.
 //!
 //! A long entry lives in a box of its own, so that shifting records stays cheap. Its record is then
@@ -11,7 +11,8 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 
 use super::layout::{
-    BASE_AT, BASE_SHIFT, EARLIEST_AT, Extent, HEADER, LEN_AT, Layout, NARROW, SLOTS_AT, WIDTH_AT,
+    BASE_AT, BASE_SHIFT, EARLIEST_AT, Extent, HEADER, LEN_AT, Layout, NARROW, ORDERED_AT, SLOTS_AT,
+    WIDTH_AT,
 };
 use super::{Entry, Sink};
 use crate::memory::{Relocator, size_class};
@@ -81,42 +82,55 @@ impl Shard {
 
     #[inline]
     pub(super) fn find(&self, name: &[u8], tag: u8) -> Option<(usize, Entry<'_>)> {
-        self.touch_columns();
-        let mut entries = self.tagged(tag).map(|index| (index, self.entry(index)));
-        entries.find(|(_, entry)| entry.name == name)
+        let layout = self.layout();
+        self.find_tagged(layout, tag, |index| {
+            let entry =
+                self.decode(index, &self.bytes[self.span(layout, index)], UnixMillis::NEVER);
+            (entry.name == name)
+                .then(|| (index, Entry { deadline: self.deadline_in(layout, index), ..entry }))
+        })
     }
 
-    /// The entries that may have this tag. For so few bytes, comparing eight at a time is quicker
-    /// than calling `memchr`. The ends follow the tags, so the last word is always there to read.
-    #[inline]
-    fn tagged(&self, tag: u8) -> impl Iterator<Item = usize> {
+    /// Tries the entries that may have this tag. For so few bytes, comparing eight at a time is
+    /// quicker than calling `memchr`. The ends follow the tags, so the last word is always there.
+    #[inline(always)]
+    fn find_tagged<R>(
+        &self,
+        layout: Layout,
+        tag: u8,
+        accept: impl Fn(usize) -> Option<R>,
+    ) -> Option<R> {
         const ONES: u64 = u64::MAX / 255;
-        let (len, (words, _)) =
-            (self.len(), self.bytes.get(HEADER..).unwrap_or_default().as_chunks());
-        let (mut words, mut first, mut hits) = (words.iter().take(len.div_ceil(8)), 0, 0u64);
-        std::iter::from_fn(move || {
-            while hits == 0 {
-                let differences = u64::from_le_bytes(*words.next()?) ^ (ONES * u64::from(tag));
-                (first, hits) =
-                    (first + 8, differences.wrapping_sub(ONES) & !differences & (ONES << 7));
+        let tags = self.bytes.get(HEADER..HEADER + layout.len.next_multiple_of(8))?;
+        for (number, word) in tags.as_chunks().0.iter().enumerate() {
+            let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(tag));
+            let mut hits = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+            while hits != 0 {
+                let index = 8 * number + hits.trailing_zeros() as usize / 8;
+                if index >= layout.len {
+                    return None;
+                } else if let Some(found) = accept(index) {
+                    return Some(found);
+                }
+                hits &= hits - 1;
             }
-            let index = first - 8 + hits.trailing_zeros() as usize / 8;
-            hits &= hits - 1;
-            (index < len).then_some(index)
-        })
+        }
+        None
     }
 
     /// Reads what a lookup will read after the header, so as to wait for all of it at once.
     #[inline]
     pub(super) fn touch_columns(&self) {
-        black_box([0, 64, 128, 192, 256].map(|line| self.bytes.get(line).copied()));
+        if let Some(start) = self.bytes.first_chunk::<257>() {
+            black_box(start[0] ^ start[64] ^ start[128] ^ start[192] ^ start[256]);
+        }
     }
 
     /// Reads the start of the first record with this tag, or else the place for a new one.
     #[inline]
     pub(super) fn touch_record(&self, tag: u8) {
         let layout = self.layout();
-        let index = self.tagged(tag).next().unwrap_or(layout.len);
+        let index = self.find_tagged(layout, tag, Some).unwrap_or(layout.len);
         let places = [layout.deadline(index), layout.records() + self.start(layout, index)];
         black_box(places.map(|place| self.bytes.get(place).copied()));
     }
@@ -131,25 +145,35 @@ impl Shard {
     #[inline]
     pub(super) fn for_each<'a>(&'a self, mut visit: impl FnMut(Entry<'a>)) {
         let layout = self.layout();
-        let ends = self.bytes.get(layout.end(0)..layout.end(layout.len)).unwrap_or_default();
-        let (records, mut start) = (self.bytes.get(layout.records()..).unwrap_or_default(), 0);
-        for (index, (end, deadline)) in ends.as_chunks().0.iter().zip(self.deadlines()).enumerate()
-        {
-            let end = u16::from_ne_bytes(*end).into();
-            visit(self.decode(index, &records[start..end], deadline));
+        let Some(columns) = self.bytes.get(..layout.records()).filter(|_| layout.len > 0) else {
+            return;
+        };
+        let (ends, _) = columns[layout.end(0)..layout.end(layout.len)].as_chunks();
+        let (mut deadlines, mut records) =
+            (&columns[layout.deadline(0)..], &self.bytes[columns.len()..]);
+        let mut start = 0;
+        for (index, end) in ends.iter().enumerate() {
+            let end = usize::from(u16::from_ne_bytes(*end));
+            let (record, deadline);
+            (record, records) = records.split_at(end - start);
+            (deadline, deadlines) = deadlines.split_at(layout.width);
+            visit(self.decode(index, record, layout.decode(deadline)));
             start = end;
         }
     }
 
     #[inline(always)]
     fn decode<'a>(&'a self, index: usize, record: &'a [u8], deadline: UnixMillis) -> Entry<'a> {
-        let (name, value) = match (record, &self.boxed) {
-            (&[BOXED, a, b, c, d], Some(boxed)) => {
-                boxed.0[index].split_at(u32::from_ne_bytes([a, b, c, d]) as usize)
-            }
+        let (name, value) = match record {
+            [BOXED, name_len @ ..] => self.unbox(index, name_len),
             _ => record[1..].split_at(record[0].into()),
         };
         Entry { name, value, deadline }
+    }
+
+    fn unbox(&self, index: usize, name_len: &[u8]) -> (&[u8], &[u8]) {
+        let name_len = u32::from_ne_bytes(name_len.try_into().expect("the record is a boxed one"));
+        self.boxed.as_ref().expect("a boxed record has a box").0[index].split_at(name_len as usize)
     }
 
     #[inline]
@@ -236,6 +260,36 @@ impl Shard {
             self.find_earliest();
         }
         self.shrink_if_sparse();
+    }
+
+    /// From now on, and until the shard is empty, removals keep the order of its entries.
+    #[inline]
+    pub(super) fn keep_order(&mut self) {
+        self.bytes.get_mut(ORDERED_AT).into_iter().for_each(|ordered| *ordered = 1);
+    }
+
+    /// Gives an entry another index. Those between move up or down by one.
+    pub(super) fn move_entry(&mut self, from: usize, to: usize) {
+        if from == to {
+            return;
+        }
+        let (layout, first, end) = (self.layout(), from.min(to), from.max(to) + 1);
+        // What comes to stand first is the entry itself, or else all that follows it.
+        let middle = if from < to { from + 1 } else { from };
+        let [start, split, stop] = [first, middle, end].map(|index| self.start(layout, index));
+        self.bytes[layout.records()..][start..stop].rotate_left(split - start);
+        for column in [Layout::tag, Layout::deadline] {
+            let [first, middle, end] = [first, middle, end].map(|index| column(layout, index));
+            self.bytes[first..end].rotate_left(middle - first);
+        }
+        let (ends, _) = self.bytes[layout.end(first)..layout.end(end)].as_chunks_mut();
+        for (index, place) in (first..).zip(ends.iter_mut()) {
+            let end = usize::from(u16::from_ne_bytes(*place));
+            let moved = if index < middle { end + (stop - split) } else { end - (split - start) };
+            *place = (moved as u16).to_ne_bytes();
+        }
+        ends.rotate_left(middle - first);
+        self.boxed.iter_mut().for_each(|boxed| boxed.0[first..end].rotate_left(middle - first));
     }
 
     /// Removes due entries, earliest first, while the budget lasts.
@@ -328,7 +382,7 @@ impl Shard {
         if index < last {
             let (hole, tail) = (self.span(layout, index), self.span(layout, last));
             // Entries of one size are the usual case, and there the last one fills the hole.
-            swapped = hole.len() == tail.len();
+            swapped = hole.len() == tail.len() && self.bytes[ORDERED_AT] == 0;
             let from = if swapped { last } else { index + 1 };
             let records = self.span(layout, from).start..tail.end;
             self.bytes.copy_within(records, hole.start);
@@ -388,6 +442,7 @@ impl Shard {
                 (0..old.len).for_each(|i| moved.encode_deadline(new, i, self.deadline_in(old, i)));
             }
             moved.bytes[LEN_AT] = old.len as u8;
+            moved.bytes[ORDERED_AT] = self.bytes[ORDERED_AT];
             moved.set_earliest(self.earliest());
         }
         self.bytes = moved.bytes;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Scored;
 use crate::memory::{Relocator, reserve, trim};
+use crate::search::count_while;
 
 #[derive(Clone, Default)]
 pub(super) struct Leaf {
@@ -54,12 +55,12 @@ impl Leaf {
     }
 
     pub(super) fn count_while(&self, holds: &impl Fn(Scored<'_>) -> bool) -> usize {
-        super::count_while(self.len(), |index| holds(self.get(index)))
+        count_while(self.len(), |index| holds(self.get(index)))
     }
 
     /// Where `item` is or belongs. Names are looked at only among equal scores.
     fn position(&self, item: Scored<'_>) -> usize {
-        super::count_while(self.len(), |index| {
+        count_while(self.len(), |index| {
             let score = self.scores[index];
             score < item.score || score == item.score && self.get(index).name < item.name
         })

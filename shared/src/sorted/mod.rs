@@ -1,8 +1,8 @@
 //! The order of a sorted set: by score, then by name, counting live members only.
 //!
-//! Scores are the values of the set's deadline map. A large set also keeps a [tree](tree) of them,
-//! which knows nothing of deadlines, so that refreshing a TTL never touches it. Members that are
-//! due but still stored are instead subtracted from each answer.
+//! Scores are the values of the set's deadline map. A small set keeps that map in order, and a large
+//! one also has a [tree](tree). Neither order knows of deadlines, so refreshing a TTL never touches
+//! it. Members that are due but still stored are instead subtracted from each answer.
 
 mod leaf;
 mod tree;
@@ -10,15 +10,14 @@ mod tree;
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use arrayvec::ArrayVec;
-
 pub(crate) use self::tree::Tree;
 use crate::map::{DeadlineMap, Entry};
+use crate::search::count_while;
 use crate::time::UnixMillis;
 
-/// A sorted set gets a tree above this size, and loses it at half. Sorting this few for each
-/// query takes under a microsecond, and saves a second copy of every name.
-pub(crate) const MOST_UNSORTED: usize = 24;
+/// A sorted set gets a tree above this size, and loses it at half, when its map is one shard again.
+/// Keeping so few in order is quicker than a tree, and saves a second copy of every name.
+pub const MOST_WITHOUT_TREE: usize = 64;
 
 /// A member and its score, which is never NaN.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -28,6 +27,7 @@ pub struct Scored<'a> {
 }
 
 impl<'a> From<Entry<'a>> for Scored<'a> {
+    #[inline]
     fn from(entry: Entry<'a>) -> Self {
         Self { score: decode_score(entry.value), name: entry.name }
     }
@@ -66,10 +66,10 @@ impl Direction {
         }
     }
 
-    fn each(self, ranks: Range<usize>, visit: impl FnMut(usize)) {
-        match self {
-            Self::Ascending => ranks.for_each(visit),
-            Self::Descending => ranks.rev().for_each(visit),
+    #[inline(always)]
+    fn each(self, ranks: Range<usize>, mut visit: impl FnMut(usize)) {
+        for step in 0..ranks.len() {
+            visit(if self == Self::Ascending { ranks.start + step } else { ranks.end - 1 - step });
         }
     }
 
@@ -86,33 +86,24 @@ impl Direction {
 }
 
 /// The live members at one instant, by rank.
-pub struct Ranking<'a>(Order<'a>);
-
-enum Order<'a> {
-    /// A small set has no tree, so each question goes through all of it.
-    Unsorted { members: &'a DeadlineMap, now: UnixMillis },
-    /// `due` is in order.
-    Indexed { tree: &'a Tree, stored: usize, due: Vec<Scored<'a>> },
+pub struct Ranking<'a> {
+    members: &'a DeadlineMap,
+    tree: Option<&'a Tree>,
+    /// In order.
+    due: Vec<Scored<'a>>,
 }
 
 impl<'a> Ranking<'a> {
+    #[inline]
     pub(crate) fn new(members: &'a DeadlineMap, tree: Option<&'a Tree>, now: UnixMillis) -> Self {
-        let Some(tree) = tree else {
-            return Self(Order::Unsorted { members, now });
-        };
-        let mut due = Vec::new();
-        if members.earliest().is_due(now) {
-            members.for_each_due(now, |entry| due.push(entry.into()));
-            due.sort_unstable_by(compare);
-        }
-        Self(Order::Indexed { tree, stored: members.len(), due })
+        let due =
+            if members.earliest().is_due(now) { due_in_order(members, now) } else { Vec::new() };
+        Self { members, tree, due }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        match &self.0 {
-            Order::Unsorted { members, now } => members.count_live(*now),
-            Order::Indexed { stored, due, .. } => stored - due.len(),
-        }
+        self.members.len() - self.due.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -120,74 +111,68 @@ impl<'a> Ranking<'a> {
     }
 
     /// How many members, from the least, satisfy a predicate that never turns true again.
+    #[inline]
     pub fn count_while(&self, holds: impl Fn(Scored<'_>) -> bool) -> usize {
-        match &self.0 {
-            Order::Unsorted { members, now } => {
-                let mut count = 0;
-                members.for_each_live(*now, |entry| count += usize::from(holds(entry.into())));
-                count
-            }
-            Order::Indexed { tree, due, .. } => {
-                // A range of names over unequal scores has no true answer, but must not overflow.
-                let hidden = due.partition_point(|item| holds(*item));
-                tree.count_while(holds).saturating_sub(hidden).min(self.len())
-            }
+        // A range of names over unequal scores has no true answer, but must not overflow.
+        let hidden = self.due.partition_point(|item| holds(*item));
+        self.count_stored_while(holds).saturating_sub(hidden).min(self.len())
+    }
+
+    #[inline]
+    fn count_stored_while(&self, holds: impl Fn(Scored<'_>) -> bool) -> usize {
+        match self.tree {
+            Some(tree) => tree.count_while(holds),
+            None => count_while(self.members.len(), |at| holds(self.members.nth(at).into())),
         }
     }
 
     /// `ranks` are ascending ranks below [`Self::len`], whichever way they are visited.
+    #[inline]
     pub fn visit(
         self,
-        ranks: Range<usize>,
+        mut ranks: Range<usize>,
         direction: Direction,
         mut visit: impl FnMut(Scored<'a>),
     ) {
-        match self.0 {
-            _ if ranks.is_empty() => {}
-            Order::Unsorted { members, now } => {
-                let mut live = ArrayVec::<_, MOST_UNSORTED>::new();
-                members.for_each_live(now, |entry| live.push(entry.into()));
-                if ranks.len() == 1 {
-                    return visit(*live.select_nth_unstable_by(ranks.start, compare).1);
-                }
-                live.sort_unstable_by(compare);
-                direction.each(ranks, |rank| visit(live[rank]));
+        let has_due = !self.due.is_empty();
+        if has_due && !ranks.is_empty() {
+            ranks = self.stored_rank(ranks.start)..self.stored_rank(ranks.end - 1) + 1;
+        }
+        let mut visit_if_live = |item| {
+            if !(has_due && self.is_due(item)) {
+                visit(item);
             }
-            Order::Indexed { tree, due, .. } => {
-                let stored_rank = |live_rank: usize| {
-                    let live_below = |at: usize| tree.count_while(|item| item < due[at]) - at;
-                    live_rank + count_while(due.len(), |at| live_below(at) <= live_rank)
-                };
-                let stored = stored_rank(ranks.start)..stored_rank(ranks.end - 1) + 1;
-                tree.visit(stored, direction, |item| {
-                    if due.binary_search_by(|due| compare(due, &item)).is_err() {
-                        visit(item);
-                    }
-                });
-            }
+        };
+        match self.tree {
+            Some(tree) => tree.visit(ranks, direction, visit_if_live),
+            None => direction.each(ranks, |at| visit_if_live(self.members.nth(at).into())),
         }
     }
+
+    #[cold]
+    fn is_due(&self, item: Scored<'_>) -> bool {
+        self.due.binary_search_by(|due| compare(due, &item)).is_ok()
+    }
+
+    #[cold]
+    fn stored_rank(&self, live_rank: usize) -> usize {
+        let live_below = |at: usize| self.count_stored_while(|item| item < self.due[at]) - at;
+        live_rank + count_while(self.due.len(), |at| live_below(at) <= live_rank)
+    }
+}
+
+#[cold]
+fn due_in_order(members: &DeadlineMap, now: UnixMillis) -> Vec<Scored<'_>> {
+    let mut due = Vec::new();
+    members.for_each_due(now, |entry| due.push(entry.into()));
+    due.sort_unstable_by(compare);
+    due
 }
 
 /// The order of a sorted set.
 #[inline]
 pub fn compare(a: &Scored<'_>, b: &Scored<'_>) -> Ordering {
     a.partial_cmp(b).expect("a score is never NaN")
-}
-
-/// `partition_point` over the indices below `len`.
-#[inline]
-fn count_while(len: usize, holds: impl Fn(usize) -> bool) -> usize {
-    let (mut low, mut high) = (0, len);
-    while low < high {
-        let middle = low.midpoint(high);
-        if holds(middle) {
-            low = middle + 1;
-        } else {
-            high = middle;
-        }
-    }
-    low
 }
 
 #[cfg(test)]

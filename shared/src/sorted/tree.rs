@@ -122,7 +122,8 @@ impl Tree {
         }
     }
 
-    pub(super) fn visit<'a>(
+    #[inline]
+    pub(crate) fn visit<'a>(
         &'a self,
         ranks: Range<usize>,
         direction: Direction,
