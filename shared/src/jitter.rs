@@ -2,6 +2,7 @@
 
 use rand::{Rng, RngExt};
 
+use crate::integer;
 use crate::time::UnixMillis;
 
 /// The share of a TTL that may be taken off it. A TTL is a promise, so it is never lengthened.
@@ -116,9 +117,9 @@ fn find_option<'a>(from: usize, arg: impl Fn(usize) -> Option<&'a [u8]>) -> Opti
     found
 }
 
-/// A number above zero, in the one spelling that the server takes.
+#[inline]
 fn positive(text: &[u8]) -> Option<u64> {
-    str::from_utf8(text).ok().filter(|text| !text.starts_with(['0', '+']))?.parse().ok()
+    integer::parse_unsigned(text).filter(|number| *number > 0)
 }
 
 #[cfg(test)]

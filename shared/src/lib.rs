@@ -14,6 +14,7 @@ pub mod forecast;
 pub mod glob;
 pub mod guard;
 pub mod holding;
+pub mod integer;
 pub mod jitter;
 pub mod json;
 pub mod lease;

@@ -1,5 +1,6 @@
 //! Arguments that many commands share: numbers, times and jitter. The errors are Redis's.
 
+pub use ebbtide_core::integer::parse as parse_integer;
 use ebbtide_core::jitter::Jitter;
 use ebbtide_core::time::UnixMillis;
 
@@ -7,19 +8,6 @@ use crate::host::{Ctx, Outcome, Refusal, Str};
 use crate::random;
 
 pub const SYNTAX: &str = "ERR syntax error";
-
-/// Only the canonical spelling, as in Redis: no sign but a minus, no spaces and no leading zeros.
-#[inline]
-pub fn parse_integer(text: &[u8]) -> Option<i64> {
-    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
-    if !matches!(digits, [b'1'..=b'9', ..]) {
-        return (text == b"0").then_some(0);
-    }
-    digits.iter().try_fold(0i64, |value, digit| {
-        let digit = digit.is_ascii_digit().then(|| i64::from(digit - b'0'))?;
-        value.checked_mul(10)?.checked_add(sign * digit)
-    })
-}
 
 #[inline]
 pub fn integer(arg: &Str) -> Outcome<i64> {
@@ -157,21 +145,6 @@ impl Expiry {
                 self.latest.minus(ttl_ms - random::with(|rng| self.jitter.shorten(ttl_ms, rng)))
             }
             _ => self.latest,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn integers_have_one_spelling() {
-        for value in [0, 7, -7, i64::MAX, i64::MIN] {
-            assert_eq!(parse_integer(value.to_string().as_bytes()), Some(value));
-        }
-        for text in ["", "-", "-0", "+1", "01", " 1", "1 ", "1.0", "9223372036854775808"] {
-            assert_eq!(parse_integer(text.as_bytes()), None, "{text:?}");
         }
     }
 }

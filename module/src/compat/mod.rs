@@ -4,6 +4,7 @@
 //! answers, so the layers above it read as if all servers were alike.
 
 pub mod clock;
+pub mod emptied_hash;
 pub mod expired_keys;
 pub mod hash_fields;
 pub mod import_mode;

@@ -23,7 +23,8 @@ use ebbtide_core::value::Value;
 pub use self::appender::{Appender, Origin, Replication};
 use self::streams::Kind;
 use crate::authority::{self, Authority};
-use crate::host::{Ctx, State, server};
+use crate::compat::emptied_hash;
+use crate::host::{Ctx, State, hooks, server};
 use crate::{settings, wakeup};
 
 /// The JSON of an evicted collection is made while a client waits, so it must be short.
@@ -90,6 +91,10 @@ pub fn write_raised(ctx: &Ctx, route: Route) {
 #[inline(never)]
 fn write_if_allowed(ctx: &Ctx, route: Route) {
     match Authority::of(ctx) {
+        _ if emptied_hash::is_being_deleted(ctx) => {
+            hooks::hear_turns();
+            wakeup::now();
+        }
         Authority::Decides | Authority::Importing => append(ctx, &RAISED.take(), route),
         // The timer tries again until the pause is over.
         Authority::Paused => wakeup::now(),

@@ -28,6 +28,10 @@ mod written_due;
 
 pub use self::copy_budget::limit as copied_bytes_limit;
 pub use self::fields::{add_due as add_due_field, count as scheduled_fields, for_each_hash};
+pub use self::fields::{
+    add_owed as add_owed_field, for_each_owed as for_each_owed_field,
+    owe_events as owes_field_events,
+};
 pub use self::holding::count as holding_keys;
 pub use self::removal::finish_command;
 use crate::events::failover;

@@ -33,7 +33,12 @@ impl CommandWatcher for Guard {
         let name = command.name();
         let is = |word: &str| name.eq_ignore_ascii_case(word.as_bytes());
         let has_one_arg = || command.get(2).is_none();
-        if any_window && (is("GET") && has_one_arg() || is("MGET")) {
+        let has_window = |key: &Str| guarded_keys::read(|all| all.windows.has_open(key.bytes()));
+        if any_window && is("GET") {
+            if command.get(1).is_some_and(has_window) && has_one_arg() {
+                miss_early(command);
+            }
+        } else if any_window && is("MGET") {
             miss_early(command);
         } else if any_lease && is("SET") {
             let_fill_through(command);
@@ -62,7 +67,7 @@ fn direct_sender(command: &FilteredCommand) -> Option<Connection> {
 }
 
 /// Points a `GET` or `MGET` at an absent name in the place of each key that needs a refill.
-#[inline]
+#[inline(never)]
 fn miss_early(command: &mut FilteredCommand) {
     let now = clock::now();
     let needs_refill =

@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
+use ebbtide_core::integer;
 use redis_module::raw;
 
 pub use super::client::Connection;
@@ -124,9 +125,7 @@ impl FilteredCommand {
 
     /// The argument at `index`, by the server's rules for a number: no plus, and no leading zero.
     pub fn number(&self, index: usize) -> Option<u64> {
-        let digits = self.get(index)?.bytes();
-        let is_plain = matches!(digits, [b'0'] | [b'1'..=b'9', ..]);
-        str::from_utf8(digits).ok().filter(|_| is_plain)?.parse().ok()
+        integer::parse_unsigned(self.get(index)?.bytes())
     }
 
     /// `None` on Redis 7.0, which does not say.

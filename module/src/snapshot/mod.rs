@@ -58,8 +58,8 @@ impl Appendix for KeyList {
     fn save(io: &Io<'_>, place: Place) {
         match place {
             Place::BeforeKeys => _ = LIST.replace(save_list(io)),
-            // The empty list of version 1, which makes the server call `load` after the keys.
-            Place::AfterKeys if LIST.take().is_some() => io.save(&[]),
+            // Also when there are none, so that the server calls `load` after the keys.
+            Place::AfterKeys if LIST.take().is_some() => save_owed_fields(io),
             Place::AfterKeys => {}
         }
     }
@@ -71,7 +71,17 @@ impl Appendix for KeyList {
             return Ok(());
         }
         let (list, mut stager) = (LIST.take(), Stager::new(ctx));
-        codec::for_each_chunk(|| io.load(), |chunk| stage_version_1(&mut stager, chunk))?;
+        let take = |mut chunk: &[u8]| {
+            while !chunk.is_empty() {
+                match (codec::take(&mut chunk)?, &list) {
+                    _ if !may_drop_keys(ctx) => {}
+                    (record, Some(_)) => expiry::add_owed_field(record),
+                    (record, None) => stage_version_1(&mut stager, record),
+                }
+            }
+            Ok(())
+        };
+        codec::for_each_chunk(|| io.load(), take)?;
         if let Some(list) = list {
             list.restore_due_fields(ctx);
             list.stage_dropped(&mut stager);
@@ -115,10 +125,22 @@ fn save_list(io: &Io<'_>) -> Option<KeyList> {
         });
     }
     chunks.finish();
+    if !started && expiry::owes_field_events() {
+        io.save(&header.save());
+        started = true;
+    }
     started.then(|| {
         io.save(&[]);
         KeyList { header, file: None, overdue: Batch::new(), hashes: Batch::new() }
     })
+}
+
+/// The events of fields that the server has removed, and the timer has yet to announce.
+fn save_owed_fields(io: &Io<'_>) {
+    let mut chunks = Chunker::new(CHUNK_BYTES, |chunk| io.save(chunk));
+    expiry::for_each_owed_field(|record| chunks.push(&record));
+    chunks.finish();
+    io.save(&[]);
 }
 
 /// A replica drops nothing, and may be loading beside its old keys, where they all look absent.
@@ -158,16 +180,11 @@ fn loaded_deadline(ctx: &Ctx, db: usize, key: &[u8]) -> Option<UnixMillis> {
 }
 
 /// Version 1 listed whole events, after the keys.
-fn stage_version_1(stager: &mut Stager<'_>, mut chunk: &[u8]) -> Result<(), Damaged> {
-    let (ctx, now) = (stager.ctx, server::wall_time());
-    while !chunk.is_empty() {
-        let record: Record<'_> = codec::take(&mut chunk)?;
-        let is_due = record.deadline.is_none_or(|deadline| deadline.is_due(now));
-        if is_due && may_drop_keys(ctx) && loaded_deadline(ctx, record.db, record.key).is_none() {
-            stager.add(record);
-        }
+fn stage_version_1(stager: &mut Stager<'_>, record: Record<'_>) {
+    let is_due = record.deadline.is_none_or(|deadline| deadline.is_due(server::wall_time()));
+    if is_due && loaded_deadline(stager.ctx, record.db, record.key).is_none() {
+        stager.add(record);
     }
-    Ok(())
 }
 
 impl KeyList {

@@ -50,6 +50,11 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
         self.databases.get(&db)?.get(name).map(decode)
     }
 
+    #[inline]
+    pub(super) fn contains(&self, name: &[u8]) -> bool {
+        self.databases.values().any(|map| map.get(name).is_some())
+    }
+
     /// The records of this name, in whichever databases have one.
     #[inline]
     pub(super) fn find(&self, name: &[u8]) -> impl Iterator<Item = (usize, T)> {

@@ -95,6 +95,12 @@ impl Windows {
         self.open.find(name).filter(move |(_, window)| window.is_open(now))
     }
 
+    /// False only if [`Self::open_at`] has none, at any time. It is the quicker question.
+    #[inline]
+    pub fn has_open(&self, name: &[u8]) -> bool {
+        self.open.contains(name)
+    }
+
     #[inline]
     pub fn any_open(&self) -> bool {
         !self.open.is_empty()

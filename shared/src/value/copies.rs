@@ -165,6 +165,13 @@ impl Copies {
         });
     }
 
+    /// Visits every name with a deadline up to `until`, at any stage.
+    pub fn for_each_due(&self, until: UnixMillis, mut visit: impl FnMut(Tracked<'_>)) {
+        for map in [&self.near, &self.waiting] {
+            map.for_each_due(until, |entry| visit(Tracked::of(entry)));
+        }
+    }
+
     /// Removes names with deadlines up to `until`, at any stage, within an [effort](Entry::effort).
     pub fn pop_due(&mut self, until: UnixMillis, effort: usize, mut sink: impl FnMut(Tracked<'_>)) {
         let map = match self.near.earliest().is_due(until) {

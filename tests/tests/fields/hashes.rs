@@ -233,3 +233,15 @@ fn a_field_that_falls_due_before_the_timer_has_seen_its_hash_has_its_event() {
         assert_eq!(shown(&server.wait_for_events(1)), ["copy/due=v"]);
     });
 }
+
+#[test]
+fn the_servers_cycle_may_empty_a_hash_before_there_is_a_stream() {
+    needs_field_ttls!();
+    let server = recording().set("ebb.active-expire", "no").set("hz", 500).start();
+    // One name in four shares its place in the server's table with the stream.
+    for key in (0..40).map(|number| format!("h{number}")) {
+        server.multi([format!("HSET {key} f v"), format!("HPEXPIRE {key} 1 FIELDS 1 f")]);
+        assert_eq!(shown(&server.wait_for_events(1)), [format!("{key}/f=v")]);
+        assert_eq!(server.pipeline(["DEL ebb:events", "DBSIZE"]), [1, 0]);
+    }
+}

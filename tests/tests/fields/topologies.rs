@@ -56,6 +56,30 @@ fn a_field_that_falls_due_while_the_server_is_down_has_its_event_and_its_value()
 }
 
 #[test]
+fn a_snapshot_keeps_the_events_that_removed_fields_are_still_owed() {
+    needs_field_ttls!();
+    const FIELDS: usize = 1000;
+    each(["DEL h", "DEBUG SET-ACTIVE-EXPIRE 1"], |removal| {
+        let (mut server, deadline) = ahead(|deadline| {
+            let server = unaided(recording().set("hz", 100));
+            server.set("ebb.active-expire", "no");
+            let write = |n: usize| field("h", &n.to_string(), &n.to_string(), deadline);
+            server.pipeline((0..FIELDS).flat_map(write).chain([cmd!["HSET", "h", "lasting", "v"]]));
+            server
+        });
+        sleep_past(deadline);
+        server.pipeline([removal, "SAVE"]);
+        if removal != "DEL h" {
+            wait_until("the server has removed them", || server.run("HLEN h") == 1);
+            server.run("SAVE");
+        }
+        server.kill();
+        server.start_again();
+        assert!(server.wait_for_events(FIELDS).iter().all(|it| it.member() == it.value()));
+    });
+}
+
+#[test]
 fn a_replica_that_synced_in_full_announces_what_fell_due_before_it_was_promoted() {
     needs_field_ttls!();
     let (replica, deadline) = ahead(|deadline| {

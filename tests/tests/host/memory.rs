@@ -25,7 +25,7 @@ fn fill(server: &Server, numbers: std::ops::Range<usize>) {
 /// key would tie for eviction with the stream.
 fn fill_at_a_pace(server: &Server, numbers: std::ops::Range<usize>) {
     fill(server, numbers);
-    outlast(700);
+    outlast(1000);
 }
 
 #[test]

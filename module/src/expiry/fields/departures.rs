@@ -5,15 +5,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ebbtide_core::event::KeyType;
+use ebbtide_core::event::{KeyType, Record};
 use ebbtide_core::time::UnixMillis;
-use ebbtide_core::value::copies::{Copies, Stage};
+use ebbtide_core::value::copies::{Copies, Stage, Tracked};
 
 use super::look::{self, ANNOUNCED_IN_PLACE};
 use super::{Raised, past_deadlines, records};
 use crate::authority::Authority;
-use crate::compat::{clock, hash_fields};
-use crate::events::failover::{self, marks, reserve};
+use crate::compat::{clock, emptied_hash, hash_fields};
+use crate::events::failover::{marks, reserve};
 use crate::host::{Ctx, Key, State, Str, hooks, server};
 use crate::work_list::KeyId;
 use crate::{events, lazyfree, ownership, settings, wakeup};
@@ -70,6 +70,9 @@ pub(in crate::expiry) fn key_leaving(ctx: &Ctx, name: &Str, key: &Key<'_>) -> Ra
     }
     let raised_before = events::raised_bytes();
     depart(ctx, name.bytes(), key.len() == 0);
+    if key.len() == 0 && events::raised_bytes() > 0 {
+        emptied_hash::note_leaving(key.db(), name.bytes());
+    }
     Raised::since(raised_before)
 }
 
@@ -149,10 +152,8 @@ pub(in crate::expiry) fn announce_just_removed() {
 }
 
 pub(super) fn note_partly_announced(db: usize, key: &[u8], now: UnixMillis) {
-    if failover::is_possible() {
-        DEPARTURES.borrow_mut().partly_announced.insert((db, key.into()), now);
-        marks::note_expired();
-    }
+    DEPARTURES.borrow_mut().partly_announced.insert((db, key.into()), now);
+    marks::note_expired();
 }
 
 /// Whether a hash that has gone is still owed events.
@@ -162,15 +163,41 @@ pub(in crate::expiry) fn any_departed() -> bool {
 }
 
 /// Whether any field that has been removed may still be owed its event.
-pub(in crate::expiry) fn owe_events() -> bool {
+pub fn owe_events() -> bool {
+    forget_fully_announced();
+    let any_partly_announced = !DEPARTURES.borrow().partly_announced.is_empty();
+    any_partly_announced || any_departed()
+}
+
+/// It stops at the first hash that is still owed events.
+pub(super) fn forget_fully_announced() {
     while let Some(first) = DEPARTURES.borrow_mut().partly_announced.first_entry() {
         let (db, key) = first.key();
         if records::read(*db, key, Copies::earliest).is_some_and(|at| at.is_due(*first.get())) {
-            return true;
+            return;
         }
         first.remove();
     }
-    any_departed()
+}
+
+/// Visits the event of each field that may have been removed without it, for a snapshot to keep.
+pub fn for_each_owed(mut visit: impl FnMut(Record<'_>)) {
+    let departures = DEPARTURES.borrow();
+    let mut visit_due = |db: usize, key: &[u8], fields: &Copies, until: UnixMillis| {
+        let Some(subject) = events::subject_if_recorded(db, key, KeyType::Hash) else { return };
+        fields.for_each_due(until, |Tracked { name, deadline, stage }| {
+            if stage != Stage::Announced {
+                visit(records::event_of(&subject, name, deadline, stage.content()));
+            }
+        });
+    };
+    for Departed { db, key, fields, owed_until } in departures.owing.iter().chain(&departures.last)
+    {
+        visit_due(*db, key, fields, *owed_until);
+    }
+    for ((db, key), until) in &departures.partly_announced {
+        records::read(*db, key, |fields| visit_due(*db, key, fields, *until));
+    }
 }
 
 impl Departures {

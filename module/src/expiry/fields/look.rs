@@ -12,7 +12,7 @@ use super::{Raised, records, scan};
 use crate::authority::Authority;
 use crate::compat::{clock, hash_fields};
 use crate::events::failover::{marks, reserve};
-use crate::events::{self, Route};
+use crate::events::{self, Origin, Route};
 use crate::host::hooks::{self, Notification};
 use crate::host::{Ctx, Flags, OwnedStr, State, Str, server};
 use crate::work_list::KeyId;
@@ -119,15 +119,20 @@ fn look_at_written(
 
 /// On a replica, for the fields that its primary may have removed because they were due.
 fn keep_deleted_in_reserve(ctx: &Ctx, name: &Str, fields: &[Named]) {
-    let until = reserve::due_until();
-    if until == UnixMillis::ZERO {
+    let (until, db, key) = (reserve::due_until(), ctx.db(), name.bytes());
+    if until == UnixMillis::ZERO || !records::is_recorded(key) {
         return;
     }
-    let (db, key, hash) = (ctx.db(), name.bytes(), hash_fields::open(ctx, name));
+    let (subject, hash) = (events::subject(db, key), hash_fields::open(ctx, name));
     for Named { field, .. } in fields.iter().filter(|it| !it.is_set && !hash.has_field(&it.field)) {
         records::read(db, key, |fields| {
-            let known = fields.get(field.bytes()).filter(|known| known.deadline.is_due(until));
-            known.into_iter().for_each(|known| records::raise_uncounted(db, key, known));
+            if let Some(known) = fields.get(field.bytes()).filter(|it| it.deadline.is_due(until)) {
+                let (name, value) = (known.name, known.stage.content());
+                events::raise(
+                    records::event_of(&subject, name, known.deadline, value),
+                    Origin::Clock,
+                );
+            }
         });
     }
     reserve::keep_raised();

@@ -20,9 +20,10 @@ mod writes;
 use ebbtide_core::time::UnixMillis;
 
 pub(super) use self::departures::{
-    announce_just_removed, any_departed, any_just_removed, key_gone, key_leaving, owe_events,
+    announce_just_removed, any_departed, any_just_removed, key_gone, key_leaving,
 };
-pub use self::records::{add_due, copied_bytes, count, for_each_hash};
+pub use self::departures::{for_each_owed, owe_events};
+pub use self::records::{add_due, add_owed, copied_bytes, count, for_each_hash};
 pub(super) use self::scan::{any_unread, finish_loading, is_reading, loading_progressed, pick_up};
 pub(super) use self::scan::{
     are_catching_up, read_arrival, rescan_starting, start_catching_up, stop_catching_up_if_done,
@@ -121,6 +122,7 @@ pub(super) fn next_steps() -> (UnixMillis, UnixMillis) {
 
 pub(super) fn cron_ran() {
     departures::retire_last();
+    departures::forget_fully_announced();
     writes::drop_old_notes();
 }
 

@@ -1,6 +1,7 @@
 //! The one record of fields, for each database. Each change also wakes the timer in time.
 
 use ebbtide_core::event::{Content, KeyType, Reason, Record};
+use ebbtide_core::removal::Subject;
 use ebbtide_core::time::UnixMillis;
 use ebbtide_core::value::copies::{Copies, Stage, Tracked};
 use ebbtide_core::value::fields::Hashes;
@@ -69,6 +70,14 @@ pub(super) fn put_near(db: usize, key: &[u8], field: &[u8], at: UnixMillis, valu
     edit(db, key, |fields| fields.put(field, at, stage));
 }
 
+/// Takes back an event that [`for_each_owed`](super::for_each_owed) gave a snapshot. The field may
+/// still be in its hash, so it becomes a record again, and is announced once either way.
+pub fn add_owed(Record { db, key, member, deadline, content, .. }: Record<'_>) {
+    if let Some((field, deadline)) = member.zip(deadline) {
+        edit(db, key, |fields| fields.put(field, deadline, Stage::Copied(content)));
+    }
+}
+
 /// Records a field that is due and that the server hides or has dropped, unless it is announced.
 pub fn add_due(db: usize, key: &[u8], field: &[u8], value: &[u8], deadline: UnixMillis) {
     let is_announced = |known: Tracked<'_>| known.stage == Stage::Announced;
@@ -98,30 +107,20 @@ pub(super) fn raise(
     origin: Origin,
 ) {
     Counter::ExpiredMembers.add(1);
-    if raise_if_recorded(db, key, field, deadline, value, origin) {
+    if let Some(subject) = events::subject_if_recorded(db, key, KeyType::Hash) {
+        events::raise(event_of(&subject, field, deadline, value), origin);
         marks::note_expired();
     }
 }
 
-/// For a replica's reserve, which will most likely be dropped.
-pub(super) fn raise_uncounted(db: usize, key: &[u8], field: Tracked<'_>) {
-    raise_if_recorded(db, key, field.name, field.deadline, field.stage.content(), Origin::Clock);
-}
-
-fn raise_if_recorded(
-    db: usize,
-    key: &[u8],
-    field: &[u8],
+pub(super) fn event_of<'a>(
+    subject: &'a Subject<'a>,
+    field: &'a [u8],
     deadline: UnixMillis,
-    value: Content<'_>,
-    origin: Origin,
-) -> bool {
-    let subject = events::subject_if_recorded(db, key, KeyType::Hash);
-    if let Some(subject) = &subject {
-        let record = subject.record(Reason::Expired, KeyType::Hash, Some(deadline), value);
-        events::raise(Record { member: Some(field.into()), ..record }, origin);
-    }
-    subject.is_some()
+    value: Content<'a>,
+) -> Record<'a> {
+    let record = subject.record(Reason::Expired, KeyType::Hash, Some(deadline), value);
+    Record { member: Some(field.into()), ..record }
 }
 
 /// Announces a field, and keeps its record so that the timer removes it if it is still there.
