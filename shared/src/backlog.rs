@@ -132,6 +132,41 @@ impl Budget {
     }
 }
 
+/// Notices when `evicted` events crowd out the keys that a `volatile-*` policy may evict.
+///
+/// Where those keys have less than a tenth of the memory, the events of a cache that keeps being
+/// written would take all their room, and the server would then refuse writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Crowding {
+    /// How it was when the events began to pile up.
+    before: Sample,
+    peak_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub keys_with_ttls: u64,
+    /// A running count.
+    pub ttls_set: u64,
+    pub droppable_bytes: u64,
+}
+
+impl Crowding {
+    pub fn new(before: Sample) -> Self {
+        Self { before, peak_bytes: before.droppable_bytes }
+    }
+
+    /// Whether further events must be dropped. If nobody writes keys with TTLs, those that are left
+    /// go once and for all, and each frees more than its event takes.
+    pub fn is_too_much(&mut self, now: Sample) -> bool {
+        if now.droppable_bytes <= self.peak_bytes / 4 {
+            *self = Self::new(now);
+        }
+        self.peak_bytes = self.peak_bytes.max(now.droppable_bytes);
+        now.keys_with_ttls < self.before.keys_with_ttls / 2 && now.ttls_set != self.before.ttls_set
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use rand::rngs::SmallRng;
@@ -167,6 +202,21 @@ mod tests {
         assert_eq!(budget.excess(backlog, 0), None);
         assert_eq!(Budget { evicts_any_key: true, ..budget }.excess(backlog, 0), Some(Excess::Any));
         assert_eq!(Budget { maxmemory: 0, evicts_any_key: true }.excess(backlog, 0), None);
+    }
+
+    #[test]
+    fn events_may_take_half_the_room_of_a_cache_that_is_still_written() {
+        let sample = |keys_with_ttls, ttls_set, droppable_bytes| Sample {
+            keys_with_ttls,
+            ttls_set,
+            droppable_bytes,
+        };
+        let mut crowding = Crowding::new(sample(100, 7, 0));
+        assert!(!crowding.is_too_much(sample(50, 9, 4000)));
+        assert!(crowding.is_too_much(sample(49, 9, 4100)));
+        assert!(!crowding.is_too_much(sample(1, 7, 8000)), "nobody writes");
+        assert!(!crowding.is_too_much(sample(40, 9, 2000)), "most were delivered");
+        assert!(!crowding.is_too_much(sample(20, 10, 3000)));
     }
 
     #[test]

@@ -18,6 +18,10 @@ use super::sources::{Members, Purpose, Sources};
 use crate::host::{Client, Outcome, Str};
 use crate::types::{CollectionType, Replicated};
 
+/// Every map has its members in much the same order, so looking each up in so few others is quicker
+/// than a table of them all.
+const FEW_SOURCES: usize = 3;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     Union,
@@ -155,15 +159,32 @@ fn union<'s>(
     aggregate: Aggregate,
     mut emit: impl FnMut(Scored<'s>, UnixMillis),
 ) {
-    // The largest source is last. Its members need no place in the table, as none can come again.
-    let Some(((largest, largest_weight), others)) = sources.split_last() else { return };
-    let mut seen = AHashMap::with_capacity(others.last().map_or(0, |(source, _)| source.map.len()));
     let merged = |entry: Entry<'_>, weight: f64, earlier: Option<(f64, UnixMillis)>| {
         let share = zero_if_nan(aggregate.share(entry, weight));
         earlier.map_or((share, entry.deadline), |(score, deadline)| {
             (aggregate.combine(score, share), deadline.max(entry.deadline))
         })
     };
+    if sources.len() <= FEW_SOURCES {
+        for (place, (source, weight)) in sources.iter().enumerate() {
+            let (before, after) = (&sources[..place], &sources[place + 1..]);
+            source.map.for_each_live(source.now, |entry| {
+                if before.iter().any(|(other, _)| other.map.live(entry.name, other.now).is_some()) {
+                    return;
+                }
+                let mut so_far = merged(entry, *weight, None);
+                for (other, weight) in after {
+                    let found = other.map.live(entry.name, other.now);
+                    so_far = found.map_or(so_far, |found| merged(found, *weight, Some(so_far)));
+                }
+                emit(Scored { score: so_far.0, name: entry.name }, so_far.1);
+            });
+        }
+        return;
+    }
+    // The largest source is last. Its members need no place in the table, as none can come again.
+    let Some(((largest, largest_weight), others)) = sources.split_last() else { return };
+    let mut seen = AHashMap::with_capacity(others.last().map_or(0, |(source, _)| source.map.len()));
     for (source, weight) in others {
         source.map.for_each_live(source.now, |entry| {
             let earlier = seen.entry(entry.name).or_insert(None);

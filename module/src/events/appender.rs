@@ -4,7 +4,7 @@ use ebbtide_core::backlog::Size;
 use ebbtide_core::event::{Content, Reason, Record, field};
 use rand::RngExt;
 
-use super::{backlog, loss, replicas};
+use super::{backlog, crowding, loss, replicas};
 use crate::counters::Counter;
 use crate::host::stream::StreamId;
 use crate::host::{Access, Class, Ctx, Key, OwnedStr, Str};
@@ -92,6 +92,12 @@ impl<'a> Appender<'a> {
         let size = Size::of_entry(value_bytes, record.reason != Reason::Expired);
         if size.droppable > 0 && !backlog::budget().admits(self.backlog, size) {
             return loss::count(1, "evicted and refresh events hold a tenth of maxmemory already");
+        }
+        if record.reason == Reason::Evicted
+            && !backlog::budget().evicts_any_key
+            && crowding::is_too_much(self.backlog.droppable)
+        {
+            return loss::count(1, "evicted events have taken half the room of the keys with TTLs");
         }
         if self.added.len().is_multiple_of(SHARE_FOR) {
             self.names.clear();

@@ -6,6 +6,7 @@
 
 mod appender;
 pub mod backlog;
+mod crowding;
 pub mod failover;
 pub mod home;
 pub mod loss;

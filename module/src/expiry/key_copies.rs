@@ -61,7 +61,8 @@ pub(super) fn copied_bytes() -> usize {
 /// For a key that has a new value, or is new to the module.
 pub(super) fn follow(db: usize, name: &[u8], key: &mut Key<'_>, effort: Effort) {
     forget(db, name);
-    let (deadline, now, key_type) = (key.deadline(), clock::now(), key.native_type());
+    // The server counts a TTL from the real time, however long its script or transaction has run.
+    let (deadline, now, key_type) = (key.deadline(), server::wall_time(), key.native_type());
     let is_wanted = deadline != UnixMillis::NEVER && settings::is_recorded(name, key_type);
     // A forked child must not read the server's values, some of which it has released.
     if !is_wanted || types::value_of(key).is_own() || server::flags().contains(Flags::FORKED_CHILD)
@@ -102,7 +103,9 @@ fn wait(db: usize, name: &[u8], copy_at: UnixMillis) {
 /// A copy that the key has already is still right, and is kept while its deadline stays near.
 pub(super) fn deadline_changed(db: usize, name: &[u8], key: &mut Key<'_>) {
     let deadline = key.deadline();
-    if !is_near(deadline, clock::now()) || !of_db(db, |copies| copies.move_copy(name, deadline)) {
+    if !is_near(deadline, server::wall_time())
+        || !of_db(db, |copies| copies.move_copy(name, deadline))
+    {
         follow(db, name, key, Effort::SmallOrString);
     }
 }

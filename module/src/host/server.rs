@@ -157,6 +157,11 @@ pub fn can_access_slot(slot: impl FnOnce() -> u16) -> Option<bool> {
 
 /// Fields of one section of `INFO`. One that the server lacks is empty.
 pub fn info<const N: usize>(section: &CStr, fields: [&CStr; N]) -> [String; N] {
+    info_of(section, fields.into_iter()).try_into().expect("there is one for each field")
+}
+
+/// As [`info`], for any number of fields.
+pub fn info_of<'a>(section: &CStr, fields: impl Iterator<Item = &'a CStr>) -> Vec<String> {
     let ctx = detached().raw();
     // SAFETY: each value is null or a C string, and is copied before the section is freed.
     unsafe {
@@ -165,6 +170,7 @@ pub fn info<const N: usize>(section: &CStr, fields: [&CStr; N]) -> [String; N] {
             let value = api!(RedisModule_ServerInfoGetFieldC(info, field.as_ptr())).as_ref();
             value.map(|value| CStr::from_ptr(value).to_string_lossy().into()).unwrap_or_default()
         });
+        let values = values.collect();
         api!(RedisModule_FreeServerInfo(ctx, info));
         values
     }

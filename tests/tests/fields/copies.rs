@@ -88,3 +88,10 @@ fn copies_stay_within_their_budget_and_leave_with_their_keys() {
     server.pipeline(["CONFIG SET ebb.copies-max-memory 1gb", "CONFIG SET maxmemory 100000000"]);
     assert_eq!(server.stat("ebb_copied_bytes_limit"), 10_000_000);
 }
+
+#[test]
+fn a_key_that_is_written_late_in_a_long_transaction_has_its_value() {
+    let server = recording().start();
+    server.multi(["SET first v EX 1000", "DEBUG SLEEP 1.1", "SET k v PX 1", "DEBUG SLEEP 0.01"]);
+    assert_eq!(shown(&server.wait_for_events(1)), ["k=v"]);
+}

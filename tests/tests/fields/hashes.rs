@@ -220,16 +220,18 @@ fn a_large_hash_is_read_copied_and_removed_in_slices() {
 #[test]
 fn a_field_that_falls_due_before_the_timer_has_seen_its_hash_has_its_event() {
     needs_field_ttls!();
-    each([1, 3000, 20_000], |others| {
+    let cases =
+        [1, 3000, 20_000].into_iter().flat_map(|others| [(others, "PING"), (others, "DEL copy")]);
+    each(cases, |(others, last)| {
         let (server, deadline) = ahead(|deadline| {
             let server = Server::options().set("ebb.events", "copy").set("hz", 500).start();
             server.run(cmd!["HSET", "h"].args((0..others).flat_map(|n| [n, n])));
             server.pipeline(field("h", "due", "v", deadline));
             server
         });
-        // After the stall, the server's own cycle has its turn before the module's timer does.
+        // After the stall, a command or the server's own cycle has its turn before the module's timer does.
         let stall = (deadline - now_ms() + 20).max(0) as f64 / 1000.0;
-        server.pipeline(["COPY h copy".to_owned(), format!("DEBUG SLEEP {stall}")]);
+        server.pipeline(["COPY h copy".to_owned(), format!("DEBUG SLEEP {stall}"), last.into()]);
         assert_eq!(shown(&server.wait_for_events(1)), ["copy/due=v"]);
     });
 }

@@ -151,6 +151,17 @@ fn a_cluster_announces_fields_through_a_migration_a_failover_and_a_restart() {
 }
 
 #[test]
+fn a_cluster_replica_follows_the_deadlines_that_it_is_sent() {
+    needs_field_ttls!();
+    if !Binary::chosen().is_valkey() && !Binary::chosen().at_least(8, 0) {
+        skip!("a cluster replica of {} may not read them", Binary::chosen());
+    }
+    let cluster = Cluster::start(recording(), 1, 1);
+    fill(|command| _ = cluster.run(command), FAR);
+    cluster.nodes[1].wait_for_stat("ebb_scheduled_fields", 4);
+}
+
+#[test]
 fn a_cluster_node_that_restarts_from_its_log_announces_the_fields_that_fell_due_meanwhile() {
     needs_field_ttls!();
     let mut cluster = Cluster::start(recording().aof(), 1, 0);

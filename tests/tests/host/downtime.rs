@@ -132,7 +132,7 @@ fn a_second_restart_in_the_middle_of_catching_up_loses_no_event() {
 
     server.start_again();
     for event in server.wait_for_events(KEYS) {
-        assert_eq!(event.value(), Some(event.key().replace("k:", "old ").as_str()));
+        assert_eq!(event.value(), Some(event.key().replace("k:", "old ").as_str()), "{event:?}");
     }
     assert_eq!(server.run("DBSIZE"), KEYS as i64 / 100 + 1);
 }

@@ -73,6 +73,39 @@ fn a_full_cache_whose_events_nobody_reads_keeps_its_size_and_takes_writes() {
 }
 
 #[test]
+fn a_small_cache_beside_much_lasting_data_takes_writes_though_nobody_reads_its_events() {
+    each([150_000, 700_000], |room| {
+        let server = recording()
+            .set("latency-tracking", "no")
+            .set("maxmemory-policy", "volatile-lru")
+            .start();
+        server.repeat(100, "redis.call('SETRANGE', 'lasting:' .. i, 100000, 'x')");
+        server.set("maxmemory", server.stat("used_memory") + 200_000 + room);
+        let value = NativeValue::text(0, 1000);
+        let write = |n: usize| server.try_run(cmd!["SET", format!("cache:{n}"), value, "EX", 3600]);
+        // Redis 8 now and then finds no key to evict in a sparse table, with or without a module.
+        assert_eq!((0..10_000).find(|n| (0..3).all(|_| write(*n) != "OK")), None);
+        server.set("maxmemory", 0);
+        assert!(server.run("DBSIZE").int() > 101);
+        let accounted_for = stream_length(&server) + server.stat("ebb_events_dropped");
+        assert_eq!(accounted_for, server.stat("evicted_keys"));
+    });
+}
+
+#[test]
+fn orders_that_lasting_data_pushes_out_are_all_announced() {
+    let server = full(recording(), "volatile-lru");
+    server.repeat(1000, "redis.call('SET', 'order:' .. i, 'unpaid ' .. i, 'EX', 3600)");
+    let value = NativeValue::text(0, 1000);
+    let refused =
+        (0..).find(|n| server.try_run(cmd!["SET", format!("lasting:{n}"), value]) != "OK");
+    server.set("maxmemory", 0);
+    let evicted = server.stat("evicted_keys");
+    assert!(evicted > 700, "{evicted} were evicted for {refused:?} writes");
+    server.wait_for_events(evicted as usize);
+}
+
+#[test]
 fn a_full_cache_whose_events_are_delivered_loses_almost_no_room() {
     let server = full(recording(), "volatile-lru");
     let rule = "[metrics]\nlisten = 'off'\n\

@@ -77,6 +77,7 @@ pub(super) fn notified(ctx: &Ctx, notification: Notification, name: &Str) -> Rai
         | Notification::FieldsExpired => look::after_write(ctx, notification, name),
         Notification::RenamedAway | Notification::MovedOut => {
             departures::note_move(name.bytes());
+            scan::note_move();
             Raised::Nothing
         }
         _ => Raised::Nothing,

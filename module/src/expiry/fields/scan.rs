@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_core::event::KeyType;
 use ebbtide_core::time::UnixMillis;
-use ebbtide_core::value::copies::Copies;
+use ebbtide_core::value::copies::{Copies, LEAD_MS};
 
 use super::named::Named;
 use super::writes;
@@ -24,6 +24,8 @@ use crate::{ownership, settings, wakeup};
 pub(super) const STEP_FIELDS: usize = 128;
 /// A hash of up to this many fields takes about a millisecond to dump and decode.
 const MOST_DUMPED_FIELDS: usize = 4096;
+/// At the least, by the timer on a busy server.
+const FIELDS_READ_IN_A_MS: u64 = 100;
 
 struct Scans {
     unread: WorkList,
@@ -36,6 +38,7 @@ struct Scans {
     /// The node has yet to read some hashes that it got whole, or was not allowed to read. Any
     /// number of their fields may be due, so even a large hash is worth a dump.
     is_catching_up: bool,
+    is_moving: bool,
 }
 
 struct Reading {
@@ -57,6 +60,7 @@ static SCANS: State<Scans> = State::new(Scans {
     has_ttls: BTreeMap::new(),
     missed_any: false,
     is_catching_up: false,
+    is_moving: false,
 });
 
 #[inline]
@@ -161,21 +165,44 @@ pub(super) fn count_loss_if_unread(ctx: &Ctx, name: &Str) {
 }
 
 /// Reads a hash that a command has just brought, before the server can remove a field that is owed
-/// an event. That takes about as long as `RESTORE` or `COPY` did. A larger hash is left to the timer,
-/// for which the server's cycle then waits.
+/// an event. Of a large one it takes only the fields that may be due before the timer has read it,
+/// which is quicker than `RESTORE` or `COPY` was.
 pub(in crate::expiry) fn read_arrival(ctx: &Ctx, name: &Str) {
+    let was_moved = std::mem::take(&mut SCANS.borrow_mut().is_moving);
     let Some(key) = SCANS.borrow_mut().unread.take_if_last(ctx.db(), name.bytes()) else {
         return;
     };
     if records::is_recorded(&key.1) && Authority::of(ctx).is_primary() && has_ttls(key.0) {
         hash_fields::hear_of_removals();
-        let is_small = hash_fields::open(ctx, name).len() <= MOST_DUMPED_FIELDS;
-        if is_small && matches!(Reading::new(key.clone()).read(ctx, usize::MAX), Outcome::Done) {
-            return;
+        let hash = hash_fields::open(ctx, name);
+        let (len, first_deadline) = (hash.len(), hash.first_field_deadline());
+        drop(hash);
+        let read_by = clock::now().plus(LEAD_MS + len as u64 / FIELDS_READ_IN_A_MS);
+        if len <= MOST_DUMPED_FIELDS {
+            if matches!(Reading::new(key.clone()).read(ctx, usize::MAX), Outcome::Done) {
+                return;
+            }
+            start_catching_up();
+        } else if !was_moved && first_deadline.is_none_or(|first| first.is_due(read_by)) {
+            record_by_dump(ctx, name, read_by);
+            // The timer may have many more such hashes to read.
+            start_catching_up();
         }
-        start_catching_up();
     }
     SCANS.borrow_mut().unread.add(key);
+}
+
+/// The next hash to arrive is only being renamed or moved. If it has TTLs but no records, it did not
+/// match a pattern until now, so it is read at leisure as after a change of patterns.
+pub(super) fn note_move() {
+    SCANS.borrow_mut().is_moving = true;
+}
+
+fn record_by_dump(ctx: &Ctx, name: &Str, until: UnixMillis) {
+    let (db, key) = (ctx.db(), name.bytes());
+    hash_fields::dump_due(ctx, name, until, |field, value, deadline| {
+        records::add_due(db, key, field, value, deadline);
+    });
 }
 
 fn has_ttls(db: usize) -> bool {
@@ -195,15 +222,13 @@ pub(super) fn read_again(ctx: &Ctx, name: &Str) {
 /// Records the fields that the server hides because they are due, if that is quick enough.
 /// False if the server refuses for now.
 pub(super) fn read_hidden(ctx: &Ctx, name: &Str) -> bool {
-    let (db, key, len) = (ctx.db(), name.bytes(), hash_fields::open(ctx, name).len());
+    let len = hash_fields::open(ctx, name).len();
     let has_time = len <= MOST_DUMPED_FIELDS || are_catching_up();
     if len > 0 && has_time && !hash_fields::shows_due_fields() {
         if !ownership::accepts(ctx, name) {
             return false;
         }
-        hash_fields::dump_due(ctx, name, clock::now(), |field, value, deadline| {
-            records::add_due(db, key, field, value, deadline);
-        });
+        record_by_dump(ctx, name, clock::now());
     }
     true
 }
