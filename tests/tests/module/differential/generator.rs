@@ -230,7 +230,7 @@ impl Generator {
                 return self.expand(&form).0;
             }
             "counted-keys" | "counted-sources" | "weighted-keys" => {
-                let count = self.rng.random_range(1..=3);
+                let count = self.rng.random_range(1..=5);
                 let mut template = count.to_string()
                     + &[" key|key|key|set|native-set|native-zset", " key"]
                         [usize::from(word == "counted-keys")]
