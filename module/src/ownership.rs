@@ -6,7 +6,6 @@
 
 use std::collections::BTreeSet;
 
-use ebbtide_core::collection::Collection;
 use ebbtide_core::slot;
 use ebbtide_core::time::UnixMillis;
 
@@ -20,7 +19,7 @@ struct Migrations {
     /// Atomic migrations under way, from or to this node.
     running: usize,
     last_ended_at: UnixMillis,
-    /// The addresses of the collections that were serialised since the server's last cron tick.
+    /// The addresses of Ebbtide's values that were serialised since the server's last cron tick.
     serialized: BTreeSet<usize>,
 }
 
@@ -70,9 +69,9 @@ pub fn migration_ended() {
     migrations.last_ended_at = clock::now();
 }
 
-pub fn note_serialized(collection: &Collection) {
+pub fn note_serialized<T>(value: &T) {
     if server::is_clustered() && !server::flags().contains(Flags::FORKED_CHILD) {
-        MIGRATIONS.borrow_mut().serialized.insert(std::ptr::from_ref(collection).addr());
+        MIGRATIONS.borrow_mut().serialized.insert(std::ptr::from_ref(value).addr());
     }
 }
 
@@ -80,9 +79,8 @@ pub fn forget_serialized() {
     MIGRATIONS.borrow_mut().serialized.clear();
 }
 
-/// Whether a collection is being deleted by `MIGRATE`, and so takes its due members with it.
-pub fn is_moving_away(ctx: &Ctx, name: &[u8], collection: &Collection) -> bool {
-    let serialized =
-        MIGRATIONS.borrow().serialized.contains(&std::ptr::from_ref(collection).addr());
+/// Whether a value is being deleted by `MIGRATE`, and so takes with it whatever is due.
+pub fn is_moving_away<T>(ctx: &Ctx, name: &[u8], value: &T) -> bool {
+    let serialized = MIGRATIONS.borrow().serialized.contains(&std::ptr::from_ref(value).addr());
     serialized && !accepts_new_keys_beside(ctx, name)
 }

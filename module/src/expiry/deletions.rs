@@ -47,7 +47,7 @@ pub(super) fn keep(leaving: Leaving<'_>, value: Value<'_>) {
         // The replica keeps such a value anyway, in case its primary says to hold it.
         Value::Members(_, collection) if holding::may_be_held(collection) => {
             let (name, len) = (leaving.name.to_vec(), collection.members().len());
-            reserve::keep(move |ctx| {
+            reserve::keep(1, move |ctx| {
                 if let Some((key_type, collection)) = kept_values::claim(db, &name, len) {
                     ctx.select(db);
                     let held = Held::new(&name, removal, until);

@@ -22,7 +22,7 @@ use crate::compat::clock;
 use crate::events::failover::reserve;
 use crate::host::hooks::Disposal;
 use crate::host::{Ctx, State, datatype};
-use crate::{counters, lazyfree, wakeup};
+use crate::{counters, lazyfree, ownership, wakeup};
 
 /// A key that is being removed.
 #[derive(Clone, Copy)]
@@ -173,6 +173,8 @@ pub(super) fn settle(ctx: &Ctx) {
 fn settle_one(ctx: &Ctx, Kept { db, name, key_type, cause, deadline, contents }: Kept) {
     ctx.select(db);
     let leaving = Leaving { db, name: &name, cause, deadline };
+    // A deadline may pass while `MIGRATE` waits for the other node, which then announces it.
+    let is_deleted = cause == Some(Cause::Deleted);
     match contents {
         Contents::Awaited => {}
         Contents::Freed => {
@@ -180,8 +182,13 @@ fn settle_one(ctx: &Ctx, Kept { db, name, key_type, cause, deadline, contents }:
             removal::announce(ctx, leaving, Value::Native(key_type, &mut unreadable));
         }
         Contents::Cache(entry) => {
-            removal::announce(ctx, leaving, Value::Cache(&entry));
+            if !(is_deleted && ownership::is_moving_away(ctx, &name, &*entry)) {
+                removal::announce(ctx, leaving, Value::Cache(&entry));
+            }
             lazyfree::free(entry, |entry| lazyfree::effort_of(entry.footprint()));
+        }
+        Contents::Members(it) if is_deleted && ownership::is_moving_away(ctx, &name, &*it) => {
+            free(it)
         }
         Contents::Members(collection) => {
             let (value, now) = (Value::Members(key_type, &collection), clock::now());

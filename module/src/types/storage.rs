@@ -111,6 +111,7 @@ impl Stored for Cache {
     fn save(io: &Io<'_>, entry: &CacheEntry) {
         io.save(&entry.save_state());
         io.save(entry.value().unwrap_or_default());
+        ownership::note_serialized(entry);
     }
 
     /// With no TTL, since the server adds the key's own.

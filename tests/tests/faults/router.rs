@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap, hash_map};
 use std::net::SocketAddr;
 
-use ebbtide_tests::{Client, Cmd, PATIENCE, cmd, now_ms};
+use ebbtide_tests::{Binary, Client, Cmd, PATIENCE, cmd, now_ms};
 use redis::{Connection, RedisResult, Value};
 
 use crate::ledger::{Ack, Receipt};
@@ -111,7 +111,11 @@ impl Router {
             if error.is_timeout() {
                 let unanswered = &commands[batch[replies.len()].0].1;
                 let clients = Client::connect(self.nodes[node]).unwrap().run("CLIENT LIST");
-                panic!("{} does not answer {unanswered:?}:\n{}", self.nodes[node], clients.text());
+                let (address, clients) = (self.nodes[node], clients.text());
+                assert!(
+                    is_forgotten(clients),
+                    "{address} does not answer {unanswered:?}:\n{clients}"
+                );
             }
             self.connections.remove(&node);
         }
@@ -148,4 +152,12 @@ impl Router {
         let port: u16 = redirection?.rsplit(':').next()?.parse().ok()?;
         self.nodes.iter().position(|node| node.port() == port)
     }
+}
+
+/// After a pause, stock Valkey 9.1 leaves a pipeline unread if the pause came in the middle of one of
+/// its commands. That client is not blocked, and has input waiting.
+fn is_forgotten(clients: &str) -> bool {
+    let is_stuck = |client: &str| client.contains(" flags=N ") && !client.contains(" qbuf=0 ");
+    Binary::chosen().is_valkey()
+        && clients.lines().filter(|it| it.contains("redis-rs")).any(is_stuck)
 }

@@ -159,6 +159,24 @@ fn no_stream_is_created_in_a_slot_that_is_half_moved() {
 }
 
 #[test]
+fn a_deadline_that_passes_while_its_key_is_in_transit_makes_one_event() {
+    let cluster = Cluster::start(recording(), 2, 0);
+    let (slot, from) = (slot::of(b"t"), cluster.owner_of("{t}"));
+    let (source, target) = (&cluster.nodes[from], &cluster.nodes[1 - from]);
+    source.pipeline(["SET {t}string v", "EBB.SET {t}cache v EX 1000", "EBB.SADD {t}set m"]);
+    cluster.begin_migration(slot, 1 - from);
+    let mut sleeper = target.client();
+    sleeper.send("DEBUG SLEEP 1");
+    let keys = ["{t}cache", "{t}set", "{t}string"];
+    let migrate = cmd!["MIGRATE", "127.0.0.1", target.port(), "", 0, 45_000, "KEYS"].args(keys);
+    source.pipeline(keys.map(|key| cmd!["PEXPIRE", key, 300]).into_iter().chain([migrate]));
+    cluster.finish_migration(slot, 1 - from);
+    let count = cmd!["CLUSTER", "COUNTKEYSINSLOT", slot];
+    wait_until("the keys have expired", || target.run(count.clone()) == 0);
+    assert_eq!(subjects(&cluster.wait_for_events(3)), keys);
+}
+
+#[test]
 fn a_new_node_writes_events_from_its_first_slot_until_it_gives_it_back() {
     Migration::each(|migration| {
         let mut cluster = Cluster::start(recording(), 1, 0);

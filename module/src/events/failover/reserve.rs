@@ -16,8 +16,11 @@ const CLOCK_SKEW_MS: u64 = 100;
 /// A primary that is never done, in an endless storm, has still sent what is twice this old.
 const DROP_OLDEST_EVERY: Duration = Duration::from_secs(30);
 
-/// Raises some events each time that it is called, and says whether it has more.
-type Events = Box<dyn FnMut(&Ctx) -> bool + Send>;
+struct Events {
+    /// Raises some each time that it is called, and says whether it has more.
+    raise_some: Box<dyn FnMut(&Ctx) -> bool + Send>,
+    effort_to_free: usize,
+}
 
 struct Reserve {
     kept: VecDeque<Events>,
@@ -73,15 +76,18 @@ pub fn due_until() -> UnixMillis {
     }
 }
 
-pub fn keep(raise_some: impl FnMut(&Ctx) -> bool + Send + 'static) {
-    RESERVE.borrow_mut().kept.push_back(Box::new(raise_some));
+pub fn keep(effort_to_free: usize, raise_some: impl FnMut(&Ctx) -> bool + Send + 'static) {
+    RESERVE
+        .borrow_mut()
+        .kept
+        .push_back(Events { raise_some: Box::new(raise_some), effort_to_free });
 }
 
 /// Keeps the events that have just been raised, in place of writing them.
 pub fn keep_raised() {
     let raised = events::RAISED.take();
     if !raised.is_empty() {
-        keep(move |_| {
+        keep(1 + lazyfree::effort_of(raised.len()), move |_| {
             events::RAISED.borrow_mut().extend(&raised);
             false
         });
@@ -99,9 +105,8 @@ pub fn clear() {
     lazyfree::free(std::mem::take(&mut reserve.kept), effort);
 }
 
-/// One entry may hold a large hash's records, and there are seldom any.
 fn effort(kept: &VecDeque<Events>) -> usize {
-    if kept.is_empty() { 0 } else { usize::MAX }
+    kept.iter().map(|events| events.effort_to_free).sum()
 }
 
 /// Nothing is dropped while the primary is silent, however long the failover takes.
@@ -122,12 +127,12 @@ pub(super) fn drop_oldest() {
 /// On a node that has been promoted, raises some events. False if there were none.
 pub fn step(ctx: &Ctx) -> bool {
     let next = (any() && !replicas::are_behind()).then(|| RESERVE.borrow_mut().kept.pop_front());
-    let Some(mut raise_some) = next.flatten() else {
+    let Some(mut events) = next.flatten() else {
         return false;
     };
     super::marks::note_expired();
-    if raise_some(ctx) {
-        RESERVE.borrow_mut().kept.push_front(raise_some);
+    if (events.raise_some)(ctx) {
+        RESERVE.borrow_mut().kept.push_front(events);
     }
     true
 }

@@ -95,7 +95,7 @@ fn depart(ctx: &Ctx, key: &[u8], was_emptied: bool) {
         let owed_until = reserve::due_until();
         if fields.earliest().is_due(owed_until) {
             let mut departed = Departed { db, key: key.into(), fields, owed_until };
-            return reserve::keep(move |_| departed.raise_some());
+            return reserve::keep(departed.fields.len(), move |_| departed.raise_some());
         } else if is_primary {
             marks::note_deleted(fields.earliest());
         }
