@@ -124,3 +124,17 @@ fn a_long_transaction_on_a_cluster_node_announces_every_field() {
     let events = cluster.wait_for_events(2000);
     assert!(events.iter().all(|event| event.member() == event.value()));
 }
+
+#[test]
+fn it_fires_on_a_guarding_node_that_has_just_given_a_slot_away() {
+    needs_field_ttls!();
+    if !Binary::chosen().migrates_atomically() {
+        skip!("{} has no atomic slot migration", Binary::chosen());
+    }
+    let cluster = Cluster::start(recording().set("ebb.guard", "cached:*"), 2, 0);
+    let (owner, slot) = (cluster.owner_of("h"), ebbtide_core::slot::of(b"h") + 1);
+    cluster.migrate_atomically(slot..=slot, 1 - owner);
+    cluster.nodes[owner].pipeline(["HSET h f v", "HEXPIRE h 0 FIELDS 1 f"]);
+    assert_eq!(shown(&cluster.wait_for_events(1)), ["h/f=v"]);
+    assert_eq!(cluster.nodes[owner].stat("ebb_panics"), 0);
+}

@@ -138,7 +138,8 @@ pub(super) fn notified(ctx: &Ctx, notification: Notification, name: &Str) -> Rai
             ended.insert(field.bytes(), (deadline, value));
         }
     }
-    drop(hash);
+    // Asking whose key it is may cause a notification.
+    drop((hash, all));
     if ended.is_empty() || !Authority::of(ctx).is_primary() || !ownership::decides_for(ctx, key) {
         return Raised::Nothing;
     }
