@@ -12,6 +12,8 @@ use crate::host::{Class, Ctx, MainThread, OwnedStr, Str};
 
 /// A command on a missing key is never heard of again, so the oldest are dropped past this many.
 const MOST_SETTERS: usize = 1 << 15;
+/// Redis 7.0 reads the clock twice in `PEXPIRE`, so a short TTL can run out within the command.
+const SHORT_TTL_MS: u64 = 1000;
 
 /// The commands that set a deadline, and have arrived but not run. If one deletes its key, that
 /// deadline has passed.
@@ -44,7 +46,8 @@ impl CommandWatcher for Setters {
 fn may_set_past_deadline(command: &FilteredCommand) -> bool {
     match command.name().len() {
         5 => command.has(0, &["GETEX"]) && command.has(2, &["EXAT", "PXAT"]),
-        6 | 7 => command.has(0, &["EXPIRE", "PEXPIRE"]) && command.number(2).unwrap_or(0) == 0,
+        6 => command.has(0, &["EXPIRE"]) && command.number(2).unwrap_or(0) <= SHORT_TTL_MS / 1000,
+        7 => command.has(0, &["PEXPIRE"]) && command.number(2).unwrap_or(0) <= SHORT_TTL_MS,
         _ => command.has(0, &["EXPIREAT", "PEXPIREAT"]),
     }
 }

@@ -256,6 +256,17 @@ fn moving_a_keys_deadline_into_the_past_is_an_expiry() {
 }
 
 #[test]
+fn a_ttl_that_runs_out_within_its_own_command_is_an_expiry() {
+    // On Redis 7.0 that happens to about one key in 2,000, when the clock ticks at the wrong moment.
+    const KEYS: usize = 30_000;
+    let server = Server::options().set("ebb.events", "k*").start();
+    server.pipeline((0..KEYS).map(|n| format!("SET k{n} v")));
+    server.pipeline((0..KEYS).map(|n| format!("PEXPIRE k{n} 1")));
+    wait_until("only the stream is left", || server.run("DBSIZE") == 1);
+    wait_until("every key has its event", || server.run("XLEN ebb:events") == KEYS as i64);
+}
+
+#[test]
 fn a_collection_whose_deadline_is_moved_into_the_past_has_one_event_and_a_del_after_it_none() {
     let server = held().start();
     server.multi(["EBB.HSET h f v", "SET cancelled v"]);
