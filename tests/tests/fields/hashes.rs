@@ -229,6 +229,8 @@ fn a_field_that_falls_due_before_the_timer_has_seen_its_hash_has_its_event() {
             server.pipeline(field("h", "due", "v", deadline));
             server
         });
+        // Of a large hash, `COPY` itself reads only the fields that are due within a second.
+        sleep_past(deadline - 900);
         // After the stall, a command or the server's own cycle has its turn before the module's timer does.
         let stall = (deadline - now_ms() + 20).max(0) as f64 / 1000.0;
         server.pipeline(["COPY h copy".to_owned(), format!("DEBUG SLEEP {stall}"), last.into()]);
