@@ -131,8 +131,7 @@ fn noeviction() {
     let primary = twins[1].primary();
     primary.save_in_background();
     let keys = primary.run(format!("KEYS {RECORDED}*")).sorted();
-    // On Redis 7.0, a TTL that runs out within `PEXPIRE` leaves no time to copy the value.
-    primary.pipeline(keys.iter().map(|key| cmd!["PEXPIRE", key, 200]));
+    primary.pipeline(keys.iter().map(|key| cmd!["PEXPIRE", key, 1]));
     let events = twins[1].take_events_until(|events| events.len() >= keys.len());
     assert!(events.keys().eq(&keys), "{} of {} keys were announced", events.len(), keys.len());
     events.iter().for_each(|(key, event)| workload.live[key].assert_is_in(event));
